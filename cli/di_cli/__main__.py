@@ -1,0 +1,3 @@
+from di_cli.main import main
+
+main()

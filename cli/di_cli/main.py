@@ -1,0 +1,130 @@
+"""The commands and their options. Each imports its work only when run, to keep `--help` quick."""
+
+import gc
+import logging
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from dicore.errors import RunError, UsageError
+
+app = typer.Typer(
+    help="Train reinforcement-learning agents. Start with: di run dqn cartpole",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Json = Annotated[bool, Option("--json", help="Print JSON on stdout, and all else on stderr.")]
+
+
+class Kind(StrEnum):
+    algorithms = "algorithms"
+    envs = "envs"
+
+
+@app.command()
+def run(
+    words: Annotated[
+        list[str],
+        Argument(
+            metavar="ALGO ENV [KEY=VALUE]...",
+            help="Or a TOML or YAML file in place of ALGO ENV. `di show ALGO` lists the keys.",
+        ),
+    ],
+    seed: Annotated[list[int] | None, Option(metavar="N", help="Repeat for several runs.")] = None,
+    steps: Annotated[str | None, Option(metavar="N", help="The budget, such as 1e6.")] = None,
+    stop_at: Annotated[
+        str | None, Option(metavar="RETURN|none", help="Stop once evaluation reaches this.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The run folder. Default: a new one in runs/.")
+    ] = None,
+    engine: Annotated[
+        str | None, Option(metavar="auto|eager|compiled", help="auto compiles long runs.")
+    ] = None,
+    device: Annotated[
+        str | None, Option(metavar="auto|cpu|cuda", help="auto takes a GPU for heavy runs.")
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only print the resolved config.")] = False,
+    json: Json = False,
+) -> None:
+    """Train an agent. ENV is a name from `di list`, gym:ID or file.py:NAME."""
+    from di_cli import running
+
+    flags = {"steps": steps, "stop_at": stop_at, "engine": engine, "device": device}
+    running.run(words, flags, seed or [], out, dry_run, json)
+
+
+@app.command("eval")
+def evaluate(
+    run: Annotated[Path, Argument(help="A run folder.")],
+    env: Annotated[str | None, Option(help="Default: the one that it trained in.")] = None,
+    episodes: Annotated[int | None, Option(metavar="N", help="Default: 50.")] = None,
+    json: Json = False,
+) -> None:
+    """Score a trained agent on fresh episodes."""
+    from di_cli import running
+
+    running.evaluate(run, env, episodes, json)
+
+
+@app.command("list")
+def list_plugins(kind: Annotated[Kind | None, Argument()] = None, json: Json = False) -> None:
+    """List algorithms and environments, installed or not."""
+    from di_cli import listing
+
+    listing.list_plugins(kind, json)
+
+
+@app.command()
+def show(name: Annotated[str, Argument(help="An algorithm or an environment.")]) -> None:
+    """Show an algorithm's settings, or an environment's spaces."""
+    from di_cli import showing
+
+    showing.show(name)
+
+
+@app.command()
+def install(
+    names: Annotated[list[str] | None, Argument(help="Names from `di list`.")] = None,
+    everything: Annotated[bool, Option("--all", help="Install the whole catalogue.")] = False,
+    source: Annotated[
+        str | None,
+        Option("--from", help="A checkout, a git+ URL or a folder of wheels. Default: di's own."),
+    ] = None,
+) -> None:
+    """Install plugins from the catalogue."""
+    from di_cli import installing
+
+    installing.install(names or [], everything, source)
+
+
+@app.command()
+def doctor() -> None:
+    """Check the installation: versions, compiler, GPU and plugins."""
+    from di_cli import diagnosing
+
+    diagnosing.doctor()
+
+
+class _ToStderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, since the live display replaces the stream while it is on.
+        print(record.getMessage(), file=sys.stderr)
+
+
+def main() -> None:
+    logging.getLogger("dicore").addHandler(_ToStderr())
+    try:
+        app(prog_name="di")
+    except (UsageError, RunError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 1)
+    finally:
+        gc.freeze()  # collecting torch's objects on the way out takes a noticeable time

@@ -1,0 +1,79 @@
+"""`di show`."""
+
+import json
+from collections.abc import Iterable
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from dicore import registry
+from dicore.adapters.source import EnvSource
+from dicore.config import describe
+from dicore.errors import UsageError, suggest
+from dicore.plugin import Environment
+from dicore.run.plan import load_algorithm, read_presets
+from dicore.spec import TRAITS
+
+
+def show(name: str) -> None:
+    rows = {row.name: row for row in registry.listings()}
+    row = rows.get(name.partition(":")[0])
+    if row is None and ":" not in name:
+        raise UsageError(f"Unknown name '{name}'. {suggest(name, rows)}")
+    if row is not None:
+        print(f"{row.name}: {row.summary} ({row.distribution})\n")
+    if row is not None and not row.installed:
+        facts = [("accepts", _traits(row.accepts))] if row.accepts else []
+        _print_table([*facts, ("install", f"di install {row.name}")])
+    elif row is not None and row.kind == "algorithm":
+        _show_algorithm(name)
+    else:
+        _show_env(name, is_plugin=row is not None)
+
+
+def _show_algorithm(name: str) -> None:
+    algorithm = load_algorithm(name)
+    presets = [
+        f"{preset} (for {', '.join(settings['envs'])})" if settings.get("envs") else preset
+        for preset, settings in read_presets(algorithm).items()
+    ]
+    _print_table([("accepts", _traits(algorithm.accepts)), ("presets", "\n".join(presets))])
+    settings = [
+        (key, "none" if default is None else json.dumps(default), text)
+        for key, default, text in describe(algorithm.config)
+        if key not in ("algorithm", "env")
+    ]
+    print()
+    _print_table(settings)
+    print(f"\nPresets and spaces change these defaults. See: di run {name} ENV --dry-run")
+
+
+def _show_env(name: str, is_plugin: bool) -> None:
+    facts = []
+    if is_plugin:
+        family, _, task = name.partition(":")
+        environment = registry.load("env", family, Environment)
+        tasks = [f"{family}:{task}".rstrip(":") for task in environment.tasks]
+        facts.append(("tasks", ", ".join(tasks)))
+        if task in environment.solved:
+            facts.append(("solved at", f"{environment.solved[task]:g}"))
+        if not task and "" not in environment.tasks:
+            _print_table(facts)
+            return
+    source = EnvSource(name, {})
+    facts.append(("spaces", str(source.codec)))
+    facts.append(("algorithms", ", ".join(registry.algorithms_accepting(source.spec.traits))))
+    _print_table(facts)
+
+
+def _traits(traits: Iterable[str]) -> str:
+    return "; ".join(text for trait, text in TRAITS.items() if trait in traits)
+
+
+def _print_table(rows: Iterable[tuple[str, ...]]) -> None:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold", no_wrap=True)
+    for row in rows:
+        table.add_row(*map(Text, row))
+    Console().print(table)

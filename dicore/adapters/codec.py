@@ -1,0 +1,190 @@
+"""Translate observations and actions between an environment's own form and di's."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from dicore.adapters.spaces import AnySpace, assemble, follow, from_json, leaves, to_json
+from dicore.errors import UsageError
+from dicore.spec import ActionSpec, EnvSpec, Feature
+
+MASK_KEY = "action_mask"
+FEATURE = "feature:"
+SMALLEST_FLOAT_IMAGE = 16
+PRACTICALLY_INFINITE = 1e30  # some environments write "no bound" as the largest float
+
+# An observation as flat arrays: "feature:NAME" for each feature, and the other fields by name.
+Frame = dict[str, np.ndarray]
+
+
+class FeatureCodec:
+    """One simple observation space as a vector, or as an image with its channels first."""
+
+    def __init__(self, space: AnySpace) -> None:
+        self.space = space
+        is_box = isinstance(space, spaces.Box)
+        is_bytes = isinstance(space, spaces.Box) and space.dtype == np.uint8
+        is_pixels = isinstance(space, spaces.Box) and is_bytes and bool((space.high == 255).all())
+        shape = space.shape or ()
+        is_wide = len(shape) in (3, 4) and sorted(shape)[-2] >= SMALLEST_FLOAT_IMAGE
+        self.is_image = (is_pixels and len(shape) in (2, 3, 4)) or (is_box and is_wide)
+        if self.is_image:
+            shape = self._channels_first(np.empty(shape, np.uint8)).shape
+        else:
+            shape = (spaces.flatdim(space),)
+        self.feature = Feature(shape, "uint8" if is_pixels else "float32")
+
+    def encode(self, value: Any) -> np.ndarray:
+        if self.is_image:
+            return self._channels_first(np.reshape(value, self.space.shape or ()))
+        if isinstance(self.space, spaces.Box):
+            return np.asarray(value).reshape(self.feature.shape)
+        if isinstance(self.space, spaces.Discrete) and int(value) not in self.space:
+            raise ValueError(f"the observation {value} is outside {self.space}")
+        return np.asarray(spaces.flatten(self.space, value))
+
+    @staticmethod
+    def _channels_first(image: np.ndarray) -> np.ndarray:
+        # Of the last three axes, the channels are on the shorter end; stacked frames join them.
+        if image.ndim > 2 and image.shape[-1] <= image.shape[-3]:
+            image = np.moveaxis(image, -1, -3)
+        return image.reshape(-1, *image.shape[-2:])
+
+
+class ActionCodec:
+    """Actions as the single rows that `ActionSpec` describes."""
+
+    def __init__(self, space: AnySpace) -> None:
+        self.space = space
+        self.parts = list(leaves(space))
+        ranges = [_value_range(part) for _, part in self.parts]
+        low = np.concatenate([low.ravel() for low, _ in ranges])
+        high = np.concatenate([high.ravel() for _, high in ranges])
+        sizes = [low.size for low, _ in ranges]
+        is_real = np.repeat([_is_real(part) for _, part in self.parts], sizes)
+        finite = np.maximum(abs(low), abs(high)) < PRACTICALLY_INFINITE
+        if (high - low)[~is_real].max(initial=0) >= 2**24:
+            raise UsageError(f"The action space {space} has more than {2**24} choices a branch.")
+
+        # From here on, values are in the order of a row: the discrete ones first.
+        self._order = np.argsort(is_real, kind="stable")
+        self._places = np.split(np.argsort(self._order), np.cumsum(sizes)[:-1])
+        self.low, self.high = low[self._order], high[self._order]
+        scaled = (is_real & finite)[self._order]
+        branches = int((~is_real).sum())
+        bottom, top = np.where(scaled, self.low, -1), np.where(scaled, self.high, 1)
+        self.offset, self.scale = (top + bottom) / 2, (top - bottom) / 2
+        self.offset[:branches] = self.low[:branches]
+
+        choices = tuple(int(span) + 1 for span in (self.high - self.low)[:branches])
+        self.spec = ActionSpec(choices, len(low) - branches, bool(finite.all()))
+
+    def decode(self, row: np.ndarray) -> Any:
+        """The action as the environment wants it: in its units, dtype and nesting."""
+        if isinstance(self.space, spaces.Discrete):
+            return int(row[0]) + int(self.space.start)  # the commonest case, ten times as fast
+        values = np.minimum(np.maximum(self.offset + self.scale * row, self.low), self.high)
+        parts = (
+            _as_member(space, values[place])
+            for (_, space), place in zip(self.parts, self._places, strict=True)
+        )
+        return assemble(self.space, parts)
+
+    def encode(self, action: Any) -> np.ndarray:
+        values = np.concatenate([np.ravel(follow(action, route)) for route, _ in self.parts])
+        row = (values[self._order] - self.offset) / np.where(self.scale > 0, self.scale, 1)
+        return np.asarray(row, np.float32 if self.spec.dimensions else np.int64)
+
+
+class Codec:
+    """Both directions for one agent. It needs the spaces alone, so a saved run can rebuild it."""
+
+    def __init__(self, observation_space: AnySpace, action_space: AnySpace, masked: bool) -> None:
+        self.observation_space = observation_space
+        self.actions = ActionCodec(action_space)
+        self.features = {
+            FEATURE + (".".join(map(str, route)) or "observation"): (route, FeatureCodec(space))
+            for route, space in leaves(observation_space)
+            if route[:1] != (MASK_KEY,)
+        }
+        features = {
+            name.removeprefix(FEATURE): part.feature for name, (_, part) in self.features.items()
+        }
+        if masked and not self.actions.spec.choices:
+            raise UsageError("The environment gives an action mask, but has no discrete actions.")
+        self.spec = EnvSpec(features, self.actions.spec, masked)
+
+    def __str__(self) -> str:
+        masks = " with masks" if self.spec.masked else ""
+        return f"observations {self.observation_space} and actions {self.actions.space}{masks}"
+
+    def encode_observation(self, observation: Any, mask: Any = None) -> Frame:
+        """A mask in the observation comes first. With no mask at all, everything is legal."""
+        frame = {
+            name: part.encode(follow(observation, route))
+            for name, (route, part) in self.features.items()
+        }
+        if self.spec.masked:
+            if isinstance(observation, Mapping):
+                mask = observation.get(MASK_KEY, mask)
+            frame["mask"] = self._encode_mask(mask)
+        return frame
+
+    def decode_action(self, row: np.ndarray) -> Any:
+        return self.actions.decode(row)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "observation": to_json(self.observation_space),
+            "action": to_json(self.actions.space),
+            "masked": self.spec.masked,
+        }
+
+    @staticmethod
+    def from_json(data: Mapping[str, Any]) -> "Codec":
+        return Codec(from_json(data["observation"]), from_json(data["action"]), data["masked"])
+
+    def _encode_mask(self, mask: Any) -> np.ndarray:
+        size = sum(self.spec.action.choices)
+        if mask is None:
+            return np.ones(size, bool)
+        flat = np.hstack(mask) if isinstance(mask, tuple | list) else np.ravel(mask)
+        if flat.size != size:
+            raise ValueError(f"the action mask has {flat.size} entries, for {size} choices")
+        return flat.astype(bool)
+
+
+def blank_frame(spec: EnvSpec, copies: int) -> Frame:
+    frame = {
+        FEATURE + name: np.zeros((copies, *feature.shape), feature.dtype)
+        for name, feature in spec.features.items()
+    }
+    if spec.masked:
+        frame["mask"] = np.ones((copies, sum(spec.action.choices)), bool)
+    return frame
+
+
+def _is_real(space: AnySpace) -> bool:
+    return isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating)
+
+
+def _value_range(space: AnySpace) -> tuple[np.ndarray, np.ndarray]:
+    low: Any
+    high: Any
+    if isinstance(space, spaces.Box):
+        low, high = space.low, space.high
+    elif isinstance(space, spaces.Discrete):
+        low, high = space.start, space.start + space.n - 1
+    elif isinstance(space, spaces.MultiDiscrete):
+        low, high = space.start, space.start + space.nvec - 1
+    else:
+        low, high = np.zeros(space.shape or ()), np.ones(space.shape or ())
+    return np.asarray(low, float), np.asarray(high, float)
+
+
+def _as_member(space: AnySpace, values: np.ndarray) -> Any:
+    if isinstance(space, spaces.Discrete):
+        return int(values[0])
+    return values.astype(space.dtype).reshape(space.shape or ())

@@ -1,0 +1,95 @@
+"""The `Env` for environments written in torch, which are captured along with the agent."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from dicore import tree
+from dicore.adapters.block import Sheet
+from dicore.adapters.codec import Codec
+from dicore.adapters.host import as_outcome
+from dicore.adapters.spaces import AnySpace
+from dicore.protocols import Observation
+
+
+class Simulator(ABC):
+    """The rules of an environment, as pure functions of a batch of states [copies, ...]."""
+
+    observation_space: AnySpace
+    action_space: AnySpace
+    time_limit: int
+    masked = False
+
+    @abstractmethod
+    def initial(self, copies: int, device: torch.device) -> Tensor:
+        """Starting states, drawn from torch's global generator."""
+
+    @abstractmethod
+    def observe(self, state: Tensor) -> Observation:
+        """The one feature of a space that is not nested is called "observation"."""
+
+    @abstractmethod
+    def step(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The next state, the reward and whether the episode terminated.
+
+        `action` is a row as in `ActionSpec`, with continuous values in the space's own units.
+        """
+
+    def codec(self) -> Codec:
+        return Codec(self.observation_space, self.action_space, self.masked)
+
+
+class NativeEnv(nn.Module):
+    capturable = True
+
+    def __init__(self, simulator: Simulator, copies: int, device: torch.device) -> None:
+        super().__init__()
+        self.simulator = simulator
+        self.copies = copies
+        codec = simulator.codec()
+        self.spec = codec.spec
+        self.state = nn.Buffer(simulator.initial(copies, device).clone())
+        self.age = nn.Buffer(torch.zeros(copies, dtype=torch.long, device=device))
+        blank = as_outcome(Sheet(self.spec, copies))
+        on_device = tree.map_tensors(lambda tensor: tensor.to(device), blank)
+        self.outcome = tree.register(self, "outcome", on_device)
+        actions = codec.actions
+        self._units = [
+            torch.tensor(values, dtype=torch.float32, device=device)
+            for values in (actions.offset, actions.scale, actions.low, actions.high)
+        ]
+        self._in_own_units = not actions.spec.dimensions and not actions.offset.any()
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        """All copies draw from torch's global generator, which the run has seeded."""
+        self.state.copy_(self.simulator.initial(self.copies, self.state.device))
+        self.age.zero_()
+        tree.assign(self.outcome.observation, self.simulator.observe(self.state))
+
+    def step(self, action: Tensor) -> None:
+        simulator, outcome = self.simulator, self.outcome
+        state, reward, terminated = simulator.step(self.state, self._to_own_units(action))
+        age = self.age + 1
+        truncated = age >= simulator.time_limit
+        last = terminated | truncated
+        outcome.reward.copy_(reward)
+        outcome.terminated.copy_(terminated)
+        outcome.truncated.copy_(truncated)
+        outcome.last.copy_(last)
+        tree.assign(outcome.reached, simulator.observe(state))
+
+        fresh = simulator.initial(self.copies, state.device)
+        self.state.copy_(tree.where(last, fresh, state))
+        self.age.copy_(age * ~last)
+        tree.assign(outcome.observation, simulator.observe(self.state))
+
+    def close(self) -> None:
+        """Nothing is held open."""
+
+    def _to_own_units(self, action: Tensor) -> Tensor:
+        if self._in_own_units:
+            return action
+        offset, scale, low, high = self._units
+        return (offset + scale * action).clamp(low, high).to(action.dtype)

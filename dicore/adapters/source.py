@@ -1,0 +1,106 @@
+"""From the name of an environment to something that opens batches of it."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import torch
+
+from dicore import registry
+from dicore.adapters.block import Block
+from dicore.adapters.games import as_game
+from dicore.adapters.host import HostEnv
+from dicore.adapters.native import NativeEnv, Simulator
+from dicore.adapters.user_file import make_from_file
+from dicore.adapters.workers import WorkerPool
+from dicore.errors import UsageError, suggest
+from dicore.plugin import Environment
+from dicore.protocols import Env
+from dicore.seeding import preserved_rngs
+
+Factory = Callable[..., object]
+FROM_PYTHON = "python:"  # a run given a factory records only its name
+
+
+class EnvSource:
+    """Makes one environment at once, to check it and to read its spaces."""
+
+    def __init__(self, env: str | Factory, arguments: Mapping[str, Any]) -> None:
+        self.name, factory = _locate(env)
+        _check_arguments(factory, arguments)
+        self._make = partial(factory, **arguments)
+        self.simulator: Simulator | None = None
+        try:
+            with preserved_rngs():
+                self._inspect(self._make())
+        except UsageError:
+            raise
+        except Exception as error:
+            reason = f"{type(error).__name__}: {error}"
+            raise UsageError(f"Cannot make the environment '{self.name}'. {reason}") from error
+        self.spec = self.codec.spec
+
+    def open(self, copies: int, device: torch.device, workers: int = 0, timeout: float = 0) -> Env:
+        if self.simulator is not None:
+            return NativeEnv(self.simulator, copies, device)
+        if workers:
+            pool = WorkerPool(self._make, self.spec, copies, workers, timeout)
+            return HostEnv(pool, self.spec, device)
+        return HostEnv(Block(self._make, self.spec, range(copies)), self.spec, device)
+
+    def _inspect(self, env: object) -> None:
+        if isinstance(env, Simulator):
+            self.simulator, self.codec = env, env.codec()
+            return
+        with closing(as_game(env)) as game:
+            self.codec = game.codec
+            game.reset(0)
+        other = self._make()
+        if getattr(other, "unwrapped", other) is getattr(env, "unwrapped", env):
+            raise UsageError(f"'{self.name}' must make a new environment each time it is called.")
+        as_game(other).close()
+
+
+def _locate(env: str | Factory) -> tuple[str, Factory]:
+    """The name to record in the run folder, and the factory."""
+    if not isinstance(env, str):
+        if not callable(env):
+            raise UsageError("Give the environment's name, class or factory, not an instance.")
+        return FROM_PYTHON + getattr(env, "__name__", type(env).__name__), env
+    if env.startswith(FROM_PYTHON):
+        raise UsageError(f"'{env}' was a Python object. Name an environment to use in its place.")
+    if env.endswith(".py"):
+        raise UsageError(f"Name the class or factory too, as in {env}:MyEnv")
+    if ".py:" in env:
+        file, _, attribute = env.rpartition(":")
+        path = Path(file).expanduser().resolve()
+        return f"{path}:{attribute}", partial(make_from_file, path, attribute)
+    if env in gymnasium.registry:
+        raise UsageError(f"Unknown env '{env}'. Did you mean 'gym:{env}'?")
+    family, _, task = env.partition(":")
+    if family == "gym":
+        return env, _gymnasium_factory(task)
+    tasks = registry.load("env", family, Environment).tasks
+    if task not in tasks:
+        names = [f"{family}:{name}".rstrip(":") for name in tasks]
+        raise UsageError(f"Unknown env '{env}'. {suggest(env, names)}")
+    return env, tasks[task]
+
+
+def _gymnasium_factory(identifier: str) -> Factory:
+    # The spec itself goes to workers, where the user's own `register` calls have not run.
+    target = gymnasium.registry.get(identifier, identifier)
+    return partial(gymnasium.make, target, disable_env_checker=True)
+
+
+def _check_arguments(factory: Factory, arguments: Mapping[str, Any]) -> None:
+    parameters = inspect.signature(factory).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return
+    for key in arguments.keys() - parameters.keys():
+        known = [f"env_args.{name}" for name in parameters]
+        raise UsageError(f"Unknown setting 'env_args.{key}'. {suggest(f'env_args.{key}', known)}")

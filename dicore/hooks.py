@@ -1,0 +1,76 @@
+"""Run events. Trackers and the progress display implement the ones that they need."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from pathlib import Path
+
+import pluggy
+
+from dicore.config import RunConfig
+
+hook = pluggy.HookimplMarker("di")
+_event = pluggy.HookspecMarker("di")
+
+
+@dataclass(frozen=True)
+class Score:
+    episodes: int
+    return_mean: float
+    return_std: float
+
+
+@dataclass(frozen=True)
+class Result:
+    algorithm: str
+    env: str
+    seed: int
+    engine: str
+    steps: int
+    updates: int
+    train_seconds: float
+    return_mean: float
+    weights_sha256: str
+    run_dir: Path
+
+
+class Events:
+    @_event
+    def on_start(self, config: RunConfig, run_dir: Path) -> None:
+        """The input has been checked and the run folder exists."""
+
+    @_event
+    def on_status(self, message: str) -> None:
+        """The run has turned to something else, such as compiling or training."""
+
+    @_event
+    def on_progress(self, steps: int, seconds: float) -> None:
+        """About ten times a second. `seconds` counts training alone."""
+
+    @_event
+    def on_metrics(self, steps: int, metrics: Mapping[str, float]) -> None:
+        """Every `log_every` steps."""
+
+    @_event
+    def on_evaluation(self, steps: int, score: Score) -> None:
+        """The greedy policy has played fresh episodes."""
+
+    @_event
+    def on_checkpoint(self, steps: int, path: Path) -> None:
+        """The weights have been written."""
+
+    @_event
+    def on_end(self, result: Result | None) -> None:
+        """The run is over. `result` is None if it failed or was interrupted."""
+
+
+def connect(listeners: Iterable[object]) -> pluggy.HookRelay:
+    """Route events to these listeners and to those installed under `di.hooks`."""
+    manager = pluggy.PluginManager("di")
+    manager.add_hookspecs(Events)
+    for entry in entry_points(group="di.hooks"):
+        manager.register(entry.load()())
+    for listener in listeners:
+        manager.register(listener)
+    manager.check_pending()
+    return manager.hook

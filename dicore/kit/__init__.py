@@ -1,0 +1,1 @@
+"""Building blocks for algorithms. All of them can be captured by the engine."""

@@ -1,0 +1,86 @@
+"""Running statistics for observations, values and rewards."""
+
+import torch
+from torch import Tensor, nn
+
+from dicore import tree
+from dicore.kit.returns import discounted_sums
+from dicore.protocols import Observation
+from dicore.spec import EnvSpec
+
+LARGEST_DEVIATION = 10
+
+
+class Normaliser(nn.Module):
+    """The mean and standard deviation of all that it has been shown."""
+
+    def __init__(self, shape: tuple[int, ...] = ()) -> None:
+        super().__init__()
+        self.count = nn.Buffer(torch.tensor(0.0, dtype=torch.float64))
+        self.mean = nn.Buffer(torch.zeros(shape))
+        self.std = nn.Buffer(torch.ones(shape))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (values - self.mean) / self.std
+
+    def restore(self, normalised: Tensor) -> Tensor:
+        return normalised * self.std + self.mean
+
+    @torch.no_grad()
+    def update(self, values: Tensor) -> None:
+        """Merge in a batch, by the parallel formula of Chan et al."""
+        rows = values.reshape(-1, *self.mean.shape)
+        share = (len(rows) / self.count.add_(len(rows))).float()
+        batch_mean = rows.mean(0)
+        batch_variance = (rows - batch_mean).square().mean(0)
+        shift = batch_mean - self.mean
+        kept = (1 - share) * (self.std.square() + share * shift.square())
+        self.std.copy_((kept + share * batch_variance).sqrt().clamp(min=1e-4))
+        self.mean.add_(share * shift)
+
+
+class ObservationNormaliser(nn.Module):
+    """Standardises vectors of floats. Images and bytes pass through."""
+
+    def __init__(self, spec: EnvSpec, enabled: bool = True) -> None:
+        super().__init__()
+        self.by_name = {
+            name: Normaliser(feature.shape)
+            for name, feature in spec.features.items()
+            if enabled and not feature.is_image and feature.dtype == "float32"
+        }
+        self.parts = nn.ModuleList(self.by_name.values())
+
+    def forward(self, observation: Observation) -> Observation:
+        standardised = {
+            name: part(observation.features[name]).clamp(-LARGEST_DEVIATION, LARGEST_DEVIATION)
+            for name, part in self.by_name.items()
+        }
+        return observation._replace(features=observation.features | standardised)
+
+    def update(self, observation: Observation) -> None:
+        for name, part in self.by_name.items():
+            part.update(observation.features[name])
+
+
+class RewardScaler(nn.Module):
+    """Divides rewards by the spread of the running discounted return."""
+
+    def __init__(self, shape: tuple[int, ...], discount: float) -> None:
+        super().__init__()
+        self.discount = discount
+        self.carried = nn.Buffer(torch.zeros(shape))
+        self.returns = Normaliser()
+
+    def forward(self, reward: Tensor, last: Tensor) -> Tensor:
+        """Call once on each rollout, in order."""
+        self.returns.update(self.running_returns(reward, last))
+        return (reward / self.returns.std).clamp(-LARGEST_DEVIATION, LARGEST_DEVIATION)
+
+    def running_returns(self, reward: Tensor, last: Tensor) -> Tensor:
+        keep = (self.discount * ~tree.align(last, reward)).expand_as(reward)
+        # Backwards in time, a running return is an ordinary discounted sum.
+        rewards = torch.cat([reward[:1] + self.carried, reward[1:]])
+        returns = discounted_sums(rewards.flip(0), keep.roll(1, 0).flip(0)).flip(0)
+        self.carried.copy_(returns[-1] * keep[-1])
+        return returns

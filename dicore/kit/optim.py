@@ -1,0 +1,117 @@
+"""Gradient steps and target networks that the engine can capture."""
+
+import copy
+from collections.abc import Iterable
+from typing import Annotated, Generic, Self, TypeVar
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from dicore.config import Count, Fraction, Positive, RunConfig, Settings
+from dicore.kit.networks import NetworkConfig
+from dicore.plugin import Progress
+
+Network = TypeVar("Network", bound=nn.Module)
+
+
+class GradientConfig(RunConfig):
+    """The settings of any algorithm that trains networks on discounted returns."""
+
+    discount: Fraction = 0.99
+    """The weight of the next step's reward against this one's."""
+    learning_rate: Positive = 3e-4
+    """Adam's step size."""
+    anneal: bool = False
+    """Lower the learning rate linearly to zero over the run."""
+    max_grad_norm: Positive | None = None
+    """Scale down gradients that are longer than this."""
+    network: NetworkConfig = NetworkConfig()
+
+    def optimiser(
+        self, parameters: Iterable[Tensor], progress: Progress, epsilon: float = 1e-8
+    ) -> "Adam":
+        annealing = progress if self.anneal else None
+        return Adam(parameters, self.learning_rate, self.max_grad_norm, annealing, epsilon)
+
+
+class Adam(nn.Module):
+    """Adam (Kingma and Ba, 2015) with its state in flat tensors. torch's cannot be captured."""
+
+    betas = (0.9, 0.999)
+
+    def __init__(
+        self,
+        parameters: Iterable[Tensor],
+        learning_rate: float,
+        max_grad_norm: float | None = None,
+        annealing: Progress | None = None,
+        epsilon: float = 1e-8,
+    ) -> None:
+        super().__init__()
+        self.trained = [parameter for parameter in parameters if parameter.requires_grad]
+        self.sizes = [parameter.numel() for parameter in self.trained]
+        self.learning_rate = learning_rate
+        self.max_grad_norm = max_grad_norm
+        self.annealing = annealing
+        self.epsilon = epsilon
+        self.mean = nn.Buffer(torch.zeros(sum(self.sizes)))
+        self.square = nn.Buffer(torch.zeros(sum(self.sizes)))
+        # The bias corrections 1 - beta**t, kept running since a power is slow to compute.
+        self.mean_weight = nn.Buffer(torch.tensor(0.0))
+        self.square_weight = nn.Buffer(torch.tensor(0.0))
+
+    def minimise(self, loss: Tensor) -> None:
+        gradients = torch.autograd.grad(loss, self.trained, materialize_grads=True)
+        self._apply_gradient(torch.cat([gradient.reshape(-1) for gradient in gradients]))
+
+    @torch.no_grad()
+    def _apply_gradient(self, gradient: Tensor) -> None:
+        if self.max_grad_norm is not None:
+            gradient = gradient * (self.max_grad_norm / (gradient.norm() + 1e-6)).clamp(max=1)
+        beta1, beta2 = self.betas
+        self.mean.mul_(beta1).add_(gradient * (1 - beta1))
+        self.square.mul_(beta2).add_(gradient.square() * (1 - beta2))
+        self.mean_weight.mul_(beta1).add_(1 - beta1)
+        self.square_weight.mul_(beta2).add_(1 - beta2)
+
+        correction = self.square_weight.sqrt()
+        step_size = self.learning_rate * correction / self.mean_weight
+        if self.annealing is not None:
+            # Not quite zero, or a run of one cycle would learn nothing.
+            step_size = step_size * (1 - self.annealing.fraction()).clamp(min=0.01)
+        change = step_size * self.mean / (self.square.sqrt() + self.epsilon * correction)
+        for parameter, part in zip(self.trained, change.split(self.sizes), strict=True):
+            parameter.sub_(part.view_as(parameter))
+
+
+class TargetConfig(Settings):
+    period: Count = 1
+    """Updates between moves of the target network."""
+    rate: Annotated[float, Field(gt=0, le=1)] = 0.005
+    """How far it moves towards the trained network each time. 1: a hard copy."""
+
+
+class Target(nn.Module, Generic[Network]):
+    """A lagging copy of a network, which is never in training mode."""
+
+    def __init__(self, source: Network, config: TargetConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.network = copy.deepcopy(source).requires_grad_(False).eval()
+        self.calls = nn.Buffer(torch.tensor(0))
+        self._weights = list(zip(self.network.parameters(), source.parameters(), strict=True))
+        self._statistics = list(zip(self.network.buffers(), source.buffers(), strict=True))
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+    @torch.no_grad()
+    def follow(self) -> None:
+        """Call after every update. Buffers, such as batch statistics, are copied whole."""
+        is_due = self.calls.add_(1) % self.config.period == 0
+        rate = self.config.rate * is_due
+        for lagging, source in self._weights:
+            lagging.lerp_(source, rate)
+        for lagging, source in self._statistics:
+            lagging.copy_(torch.where(is_due, source, lagging))

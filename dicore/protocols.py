@@ -1,0 +1,117 @@
+"""The four parts of a run, and the data that they exchange.
+
+Tensors are laid out as [time, batch, ...]; while acting there is no time axis.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Protocol
+
+from torch import Tensor
+
+from dicore.spec import EnvSpec
+
+Metrics = Mapping[str, Tensor]
+
+
+class Observation(NamedTuple):
+    features: dict[str, Tensor]
+    mask: Tensor | None = None  # true for legal choices, with the branches end to end
+
+
+class Outcome(NamedTuple):
+    """What the latest step of an environment led to."""
+
+    reward: Tensor
+    terminated: Tensor
+    truncated: Tensor
+    last: Tensor  # the episode is over, for either reason
+    reached: Observation  # the true next observation, even at an episode's end
+    observation: Observation  # what to act on now: after `last`, the start of a new episode
+
+
+class Decision(NamedTuple):
+    action: Tensor
+    memory: Tensor | None = None  # carried to the next step, and zeroed between episodes
+    extras: dict[str, Tensor] | None = None  # stored beside the step
+
+
+class Step(NamedTuple):
+    """One transition, as buffers store it. Rewards are raw."""
+
+    observation: Observation
+    memory: Tensor | None  # what the policy carried into this step
+    action: Tensor
+    reward: Tensor
+    terminated: Tensor
+    truncated: Tensor
+    last: Tensor
+    next_observation: Observation
+    extras: dict[str, Tensor] | None
+
+
+class Sample(NamedTuple):
+    steps: Step  # [time, batch]
+    valid: Tensor  # [time, batch]: false for padding, which repeats the nearest real step
+    weight: Tensor  # [batch]: corrects for sampling that is not uniform
+    key: Tensor  # [batch]: names each window in `Buffer.revise`
+
+
+class Stateful(Protocol):
+    """Any `torch.nn.Module` is one."""
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> object: ...
+
+
+class Env(Protocol):
+    """A batch of copies that reset themselves. Both methods rewrite `outcome` in place."""
+
+    spec: EnvSpec
+    copies: int
+    outcome: Outcome
+    capturable: bool  # whether `step` is made of tensor operations alone
+
+    def reset(self, seeds: Sequence[int]) -> None: ...
+
+    def step(self, action: Tensor) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Policy(Stateful, Protocol):
+    memory_size: int  # 0 if nothing is carried between steps
+
+    def act(self, observation: Observation, memory: Tensor | None, explore: bool) -> Decision: ...
+
+
+class Buffer(Stateful, Protocol):
+    def allocate(self, example: Step) -> None:
+        """Make room for steps like this one. Called once, and only if there will be training."""
+
+    def add(self, step: Step) -> None:
+        """Store one step of every copy."""
+
+    def sample(self) -> Sample:
+        """Windows of steps, in the same shape every time."""
+
+    def revise(self, key: Tensor, priority: Tensor) -> None:
+        """Take new priorities for sampled windows, except those overwritten since."""
+
+
+@dataclass(frozen=True)
+class Phase:
+    """A step function, and when the loop calls it. Calls of "update" count as updates."""
+
+    name: str
+    step: Callable[[Buffer], Metrics]
+    count: int = 1  # calls each time it is due
+    start: int = 0  # not before this many environment steps
+    period: int = 1
+    unit: Literal["cycles", "updates"] = "cycles"
+    capture: bool = False  # fixed shapes, and all state in tensors that change in place
+
+
+class Learner(Stateful, Protocol):
+    def phases(self) -> Sequence[Phase]: ...

@@ -1,0 +1,88 @@
+"""Which plugins exist (`registry.toml`) and which are installed (entry points).
+
+Listing imports no plugin, so a broken one fails only when it is chosen.
+"""
+
+import tomllib
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+from typing import TypeVar
+
+from dicore.errors import UsageError, suggest
+
+CORE = "dicore"
+GROUPS = {"algorithm": "di.algorithms", "env": "di.envs"}
+
+Record = TypeVar("Record")
+
+
+@dataclass(frozen=True)
+class Listing:
+    name: str
+    kind: str
+    distribution: str
+    summary: str = ""
+    installed: bool = False
+    path: str = ""  # of a first-party plugin, in the repository
+    requires: tuple[str, ...] = ()  # the first-party distributions that it depends on
+    accepts: tuple[str, ...] = ()
+
+
+@cache
+def catalogue() -> tuple[Listing, ...]:
+    """The first-party plugins, installed or not."""
+    in_wheel = Path(__file__).with_name("registry.toml")
+    path = in_wheel if in_wheel.exists() else Path(__file__).parents[1] / "registry.toml"
+    rows = tomllib.loads(path.read_text(encoding="utf-8"))["plugin"]
+    return tuple(Listing(**row) for row in rows)
+
+
+def listings() -> list[Listing]:
+    """Everything that is installed or in the catalogue, by kind and name."""
+    found = {(row.kind, row.name): row for row in catalogue()}
+    for kind, group in GROUPS.items():
+        for entry in entry_points(group=group):
+            known = found.get((kind, entry.name))
+            if known is None:
+                summary = entry.dist.metadata.get("Summary", "") if entry.dist else ""
+                known = Listing(entry.name, kind, distribution_of(entry), summary)
+            found[kind, entry.name] = Listing(**vars(known) | {"installed": True})
+    return [found[key] for key in sorted(found)]
+
+
+def algorithms_accepting(traits: frozenset[str]) -> list[str]:
+    algorithms = (row for row in catalogue() if row.kind == "algorithm")
+    return [row.name for row in algorithms if traits <= set(row.accepts)]
+
+
+def distribution_of(entry: EntryPoint) -> str:
+    return entry.dist.name if entry.dist else entry.module
+
+
+def find(kind: str, name: str) -> EntryPoint:
+    entries = list(entry_points(group=GROUPS[kind], name=name))
+    # The core carries copies of a few starters, which give way to the real thing.
+    entries = [entry for entry in entries if distribution_of(entry) != CORE] or entries
+    if len(entries) > 1:
+        owners = " and ".join(sorted(distribution_of(entry) for entry in entries))
+        raise UsageError(f"{owners} both provide the {kind} '{name}'. Uninstall one of them.")
+    if entries:
+        return entries[0]
+    known = [row.name for row in listings() if row.kind == kind]
+    if name in known:
+        raise UsageError(f"The {kind} '{name}' is not installed. Run: di install {name}")
+    raise UsageError(f"Unknown {kind} '{name}'. {suggest(name, known)}")
+
+
+def load(kind: str, name: str, expected: type[Record]) -> Record:
+    entry = find(kind, name)
+    source = f"The {kind} '{name}' from {distribution_of(entry)}"
+    try:
+        record = entry.load()
+    except Exception as error:
+        raise UsageError(f"{source} failed to import: {error!r}") from error
+    if not isinstance(record, expected):
+        raise UsageError(f"{source} should be a dicore.plugin.{expected.__name__}.")
+    return record

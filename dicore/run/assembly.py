@@ -1,0 +1,140 @@
+"""Build the parts that a plan calls for, and join them into a loop."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+
+import torch
+from torch import nn
+
+from dicore import engine
+from dicore.config import RunConfig
+from dicore.engine import StepFunction
+from dicore.engine.cpu import CompileError
+from dicore.errors import UsageError
+from dicore.plugin import Agent, Algorithm, Context, Progress
+from dicore.protocols import Env, Metrics, Phase
+from dicore.run import machine
+from dicore.run.collector import Collector
+from dicore.run.loop import Loop
+from dicore.run.plan import Plan
+from dicore.seeding import Stream, derive, preserved_rngs, seeded
+from dicore.spec import EnvSpec
+
+CPU = torch.device("cpu")
+
+
+def build_agent(
+    algorithm: Algorithm[RunConfig],
+    config: RunConfig,
+    spec: EnvSpec,
+    encoder: nn.Module | None,
+    device: torch.device = CPU,
+) -> tuple[Agent, Progress]:
+    """An untrained agent, whose buffer is not yet allocated."""
+    with device:
+        progress = Progress(config.steps)
+        agent = algorithm.build(config, spec, Context(progress, encoder))
+    modules_of(agent).eval()
+    return agent, progress
+
+
+def modules_of(agent: Agent) -> nn.Module:
+    parts = (agent.policy, agent.learner)
+    return nn.ModuleList(part for part in parts if isinstance(part, nn.Module))
+
+
+def count_parameters(agent: Agent) -> int:
+    return sum(p.numel() for p in modules_of(agent).parameters() if p.requires_grad)
+
+
+class Assembly:
+    """An agent and its environment, ready to be stepped."""
+
+    def __init__(
+        self, plan: Plan, agent: Agent, progress: Progress, env: Env, device: torch.device
+    ) -> None:
+        self.config = plan.config
+        self.agent, self.env, self.device = agent, env, device
+        self.collector = Collector(env, agent.policy, agent.buffer, progress)
+        self.phases = agent.learner.phases()
+        names = [phase.name for phase in self.phases]
+        if len(set(names)) < len(names):
+            raise UsageError(f"The learner's phases need distinct names, but have {names}.")
+        self.engine = machine.choose_engine(self.config, self.phases, device)
+
+    def functions(self) -> tuple[dict[str, StepFunction], dict[str, StepFunction]]:
+        """The steps that can be captured, and those that cannot."""
+        collector = self.collector
+        capturable: dict[str, StepFunction] = {}
+        on_host: dict[str, StepFunction] = {}
+        acting = capturable if self.agent.capture_acting else on_host
+        if self.env.capturable:
+            acting[":collect"] = collector.collect
+        else:
+            acting |= {":act": collector.act, ":record": collector.record}
+        for phase in self.phases:
+            (capturable if phase.capture else on_host)[phase.name] = self._in_training_mode(phase)
+        return capturable, on_host
+
+    def make_loop(self, on_compile: Callable[[], object] = lambda: None) -> Loop:
+        capturable, on_host = self.functions()
+        if self.engine == "compiled":
+            try:
+                capturable = engine.capture(capturable, self.device, on_compile)
+            except CompileError as error:
+                if self.config.engine == "compiled":
+                    raise
+                logging.getLogger("dicore").warning("%s\nTraining runs eagerly instead.", error)
+                self.engine = "eager"
+        functions = capturable | on_host
+        collect = functions.get(":collect") or self._around_host(functions)
+        return Loop(collect, self.config.horizon, self.config.copies, self.phases, functions)
+
+    def _around_host(self, functions: dict[str, StepFunction]) -> Callable[[], None]:
+        act, record = functions[":act"], functions[":record"]
+        step, action, check = self.env.step, self.collector.decision.action, self.collector.check
+
+        def collect() -> None:
+            act()
+            step(action)
+            record()
+            check()  # at once, since a NaN action can crash a simulator
+
+        return collect
+
+    def _in_training_mode(self, phase: Phase) -> StepFunction:
+        """Dropout and batch statistics are on in phases, and off everywhere else."""
+        everything = modules_of(self.agent)
+        # Setting the flags directly is fifty times as fast as `train()`.
+        flags = [vars(module) for module in everything.train().modules() if module.training]
+        everything.eval()
+        buffer = self.agent.buffer
+
+        def step() -> Metrics:
+            for attributes in flags:
+                attributes["training"] = True
+            try:
+                return phase.step(buffer)
+            finally:
+                for attributes in flags:
+                    attributes["training"] = False
+
+        return step
+
+
+@contextmanager
+def assemble(plan: Plan) -> Iterator[Assembly]:
+    """Everything inside runs on the run's own random stream and threads."""
+    config, spec = plan.config, plan.source.spec
+    with preserved_rngs():
+        trial, _ = build_agent(plan.algorithm, config, spec, plan.encoder)
+    parameters = count_parameters(trial)
+    device = machine.choose_device(config, parameters)
+    (seed,) = derive(config.seed, Stream.AGENT, 1)
+    with machine.arithmetic(machine.choose_threads(config, parameters)), seeded(seed):
+        agent, progress = build_agent(plan.algorithm, config, spec, plan.encoder, device)
+        env = plan.source.open(config.copies, device, config.workers, config.worker_timeout)
+        with closing(env):
+            env.reset(derive(config.seed, Stream.TRAINING, config.copies))
+            yield Assembly(plan, agent, progress, env, device)

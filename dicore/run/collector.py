@@ -1,0 +1,121 @@
+"""Let the policy act in the environment, and store what happens."""
+
+import torch
+from torch import Tensor, nn
+
+from dicore import tree
+from dicore.errors import RunError
+from dicore.plugin import Progress
+from dicore.protocols import Buffer, Env, Metrics, Policy, Step
+from dicore.seeding import preserved_rngs
+
+
+def blank_memory(policy: Policy, like: Tensor) -> Tensor | None:
+    """What a policy carries into an episode. `like` has an entry for each one who acts."""
+    if not policy.memory_size:
+        return None
+    return torch.zeros(*like.shape, policy.memory_size, device=like.device)
+
+
+class Collector(nn.Module):
+    """`act` and `record` are captured, with the environment's step between them."""
+
+    def __init__(self, env: Env, policy: Policy, buffer: Buffer, progress: Progress) -> None:
+        super().__init__()
+        self.env, self.policy, self.buffer, self.progress = env, policy, buffer, progress
+        outcome = env.outcome
+        self.memory = tree.register(self, "carried", blank_memory(policy, outcome.terminated))
+        with preserved_rngs(), torch.no_grad():
+            decision = policy.act(outcome.observation, self.memory, explore=True)
+        self.decision = tree.map_tensors(_contiguous_copy, decision)
+        self.seen = tree.map_tensors(_contiguous_copy, outcome.observation)
+        buffer.allocate(self._latest_step())
+
+        def tally(dtype: torch.dtype) -> Tensor:
+            return nn.Buffer(torch.zeros_like(outcome.last, dtype=dtype))
+
+        # For each copy: the episode under way, and the totals of those ended since the last report.
+        self.running_return, self.running_length = tally(torch.float64), tally(torch.long)
+        self.ended_return, self.ended_length = tally(torch.float64), tally(torch.long)
+        self.ended = tally(torch.long)
+        self.steps_taken = tally(torch.long)
+        self.first_bad_step = tally(torch.long)
+
+    @torch.no_grad()
+    def act(self) -> Metrics:
+        observation = self.env.outcome.observation
+        tree.assign(self.seen, observation)
+        tree.assign(self.decision, self.policy.act(observation, self.memory, explore=True))
+        return {}
+
+    @torch.no_grad()
+    def record(self) -> Metrics:
+        step = self._latest_step()
+        self.buffer.add(step)
+        if self.memory is not None and self.decision.memory is not None:
+            self.memory.copy_(self.decision.memory * tree.align(~step.last, self.memory))
+        self.progress.steps.add_(self.env.copies)
+        self._tally(step)
+        return {}
+
+    def collect(self) -> Metrics:
+        """One whole step, for environments that can be captured."""
+        self.act()
+        self.env.step(self.decision.action)
+        return self.record()
+
+    def check(self) -> None:
+        if not self.first_bad_step.any():
+            return
+        step, copy = min((s, c) for c, s in enumerate(self.first_bad_step.tolist()) if s)
+        raise RunError(
+            f"Copy {copy} of the environment gave a reward or observation that is NaN or "
+            f"infinite, at its step {step}."
+        )
+
+    def take_episodes(self) -> dict[str, float]:
+        """Statistics of the episodes that have ended since the last call."""
+        count = int(self.ended.sum())
+        if not count:
+            return {}
+        statistics = {
+            "episodes": count,
+            "episode_return": float(self.ended_return.sum()) / count,
+            "episode_length": int(self.ended_length.sum()) / count,
+        }
+        for total in (self.ended, self.ended_return, self.ended_length):
+            total.zero_()
+        return statistics
+
+    def _latest_step(self) -> Step:
+        outcome = self.env.outcome
+        return Step(
+            observation=self.seen,
+            memory=self.memory,
+            action=self.decision.action,
+            reward=outcome.reward,
+            terminated=outcome.terminated,
+            truncated=outcome.truncated,
+            last=outcome.last,
+            next_observation=outcome.reached,
+            extras=self.decision.extras,
+        )
+
+    def _tally(self, step: Step) -> None:
+        episode_return = self.running_return + step.reward
+        episode_length = self.running_length + 1
+        self.ended.add_(step.last)
+        self.ended_return.add_(episode_return * step.last)
+        self.ended_length.add_(episode_length * step.last)
+        self.running_return.copy_(episode_return * ~step.last)
+        self.running_length.copy_(episode_length * ~step.last)
+
+        self.steps_taken.add_(1)
+        values = tree.tensors((step.reward, step.observation, step.next_observation))
+        rows = [value.reshape(self.env.copies, -1) for value in values if value.is_floating_point()]
+        newly_bad = ~torch.cat(rows, 1).sum(1).isfinite() & (self.first_bad_step == 0)
+        self.first_bad_step.add_(self.steps_taken * newly_bad)
+
+
+def _contiguous_copy(tensor: Tensor) -> Tensor:
+    return tensor.clone(memory_format=torch.contiguous_format)

@@ -1,0 +1,50 @@
+"""The one loop: collect, then run the phases that are due."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from dicore.engine import StepFunction
+from dicore.protocols import Metrics, Phase
+
+MAIN_PHASE = "update"
+
+
+class Loop:
+    def __init__(
+        self,
+        collect: Callable[[], object],
+        horizon: int,
+        copies: int,
+        phases: Sequence[Phase],
+        functions: Mapping[str, StepFunction],
+    ) -> None:
+        self.collect = collect
+        self.horizon = horizon
+        self.copies = copies
+        self.functions = functions
+        self.each_cycle = [phase for phase in phases if phase.unit == "cycles"]
+        self.each_update = [phase for phase in phases if phase.unit == "updates"]
+        self.steps = self.cycles = self.updates = 0
+        self.latest: dict[str, Metrics] = {}
+
+    def cycle(self) -> None:
+        for _ in range(self.horizon):
+            self.collect()
+        self.steps += self.horizon * self.copies
+        self.cycles += 1
+        self._run_due(self.each_cycle, self.cycles)
+
+    def metrics(self) -> dict[str, float]:
+        """What each phase last reported."""
+        reports = self.latest.values()
+        return {name: float(value.detach()) for report in reports for name, value in report.items()}
+
+    def _run_due(self, phases: Sequence[Phase], clock: int) -> None:
+        for phase in phases:
+            if self.steps < phase.start or clock % phase.period:
+                continue
+            function = self.functions[phase.name]
+            for _ in range(phase.count):
+                self.latest[phase.name] = function()
+                if phase.name == MAIN_PHASE:
+                    self.updates += 1
+                    self._run_due(self.each_update, self.updates)

@@ -1,0 +1,63 @@
+"""Choose the device, threads and engine from the config and the machine alone.
+
+Timings and the state of the cache play no part, so that a command repeats bit for bit.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import psutil
+import torch
+
+from dicore import engine
+from dicore.config import RunConfig
+from dicore.errors import UsageError
+from dicore.protocols import Phase
+
+LARGE_NETWORK = 50_000  # trained parameters; below this, a second thread only slows a step
+MANY_COPIES = 256
+MOST_THREADS = 8
+CALLS_WORTH_COMPILING = 15_000  # a call saves about half a millisecond
+
+
+def choose_device(config: RunConfig, parameters: int) -> torch.device:
+    if config.device == "cuda" and not torch.cuda.is_available():
+        raise UsageError("--device cuda needs a GPU, and torch finds none. `di doctor` says more.")
+    if config.device != "auto":
+        return torch.device(config.device)
+    is_heavy = parameters >= LARGE_NETWORK or config.copies >= MANY_COPIES
+    return torch.device("cuda" if is_heavy and torch.cuda.is_available() else "cpu")
+
+
+def choose_threads(config: RunConfig, parameters: int) -> int:
+    if config.threads is not None:
+        return config.threads
+    if parameters < LARGE_NETWORK:
+        return 1
+    return min(psutil.cpu_count(logical=False) or 1, torch.get_num_threads(), MOST_THREADS)
+
+
+def choose_engine(config: RunConfig, phases: Sequence[Phase], device: torch.device) -> str:
+    if config.engine == "auto":
+        cycles = config.steps / (config.copies * config.horizon)
+        phase_calls = sum(phase.count / phase.period for phase in phases if phase.capture)
+        wanted = cycles * (config.horizon + phase_calls) >= CALLS_WORTH_COMPILING
+    else:
+        wanted = config.engine == "compiled"
+    return "compiled" if wanted and engine.can_compile(device) else "eager"
+
+
+@contextmanager
+def arithmetic(threads: int) -> Iterator[None]:
+    """Set torch up for a run, and put it back for the program that called."""
+    previous_threads = torch.get_num_threads()
+    was_flushing = float(torch.tensor(1e-38) / 10) == 0
+    torch.set_num_threads(threads)
+    # The moments of idle weights decay into denormals, which many CPUs handle very slowly.
+    torch.set_flush_denormal(True)
+    try:
+        with torch.backends.cudnn.flags(enabled=True, deterministic=True):
+            yield
+    finally:
+        torch.set_flush_denormal(was_flushing)
+        torch.set_num_threads(previous_threads)

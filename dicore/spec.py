@@ -1,0 +1,66 @@
+"""What an environment looks like to an algorithm, once the adapters have tidied it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+TRAITS = {
+    "discrete": "discrete actions",
+    "branches": "several discrete actions at once",
+    "continuous": "continuous actions",
+    "unbounded": "continuous actions with infinite bounds",
+    "hybrid": "discrete and continuous actions together",
+    "masks": "action masks",
+    "images": "image observations",
+}
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One part of an observation: a vector, or an image as [channels, height, width]."""
+
+    shape: tuple[int, ...]
+    dtype: Literal["float32", "uint8"] = "float32"
+
+    @property
+    def is_image(self) -> bool:
+        return len(self.shape) == 3
+
+
+@dataclass(frozen=True)
+class ActionSpec:
+    """An action is one row: an index from 0 for each branch, then the continuous values.
+
+    The row is int64 if it has no continuous values, and float32 otherwise.
+    Bounded values run from -1 to 1.
+    """
+
+    choices: tuple[int, ...] = ()
+    dimensions: int = 0
+    bounded: bool = True
+
+    @property
+    def branches(self) -> int:
+        return len(self.choices)
+
+
+@dataclass(frozen=True)
+class EnvSpec:
+    features: Mapping[str, Feature]
+    action: ActionSpec
+    masked: bool = False
+
+    @property
+    def traits(self) -> frozenset[str]:
+        """The keys of `TRAITS` that an algorithm must accept to train here."""
+        branches, dimensions = self.action.branches, self.action.dimensions
+        present = {
+            "discrete": branches == 1 and dimensions == 0,
+            "branches": branches > 1 and dimensions == 0,
+            "continuous": branches == 0,
+            "unbounded": not self.action.bounded,
+            "hybrid": branches > 0 and dimensions > 0,
+            "masks": self.masked,
+            "images": any(feature.is_image for feature in self.features.values()),
+        }
+        return frozenset(trait for trait, holds in present.items() if holds)

@@ -1,0 +1,42 @@
+from typing import Annotated
+
+from pydantic import Field
+
+from dicore.config import Count, Fraction, NonNegative, Positive
+from dicore.kit.networks import NetworkConfig
+from dicore.kit.optim import GradientConfig
+
+
+class PPOConfig(GradientConfig):
+    steps: Count = 1_000_000
+    copies: Count = 16
+    horizon: Count = 128
+    discount: Fraction = 0.995
+    learning_rate: Positive = 1e-3
+    anneal: bool = True
+    max_grad_norm: Positive | None = 0.5
+    network: NetworkConfig = NetworkConfig(activation="tanh")
+    epochs: Count = 8
+    """Passes over each rollout."""
+    batch_size: Count = 256
+    """Steps in a minibatch, at most. A rollout is dealt into minibatches of equal size."""
+    trace_decay: Fraction = 0.95
+    """The lambda of generalised advantage estimation."""
+    clip: Positive = 0.2
+    """How far from 1 a probability ratio can still gain."""
+    dual_clip: Annotated[float, Field(gt=1)] | None = None
+    """The largest ratio at which a bad action is still pushed down (Ye et al., 2020)."""
+    value_weight: NonNegative = 0.5
+    """The weight of the critic's loss."""
+    entropy_weight: NonNegative = 0.01
+    """The weight of the bonus for staying random."""
+    initial_std: Positive = 1.0
+    """The first spread of continuous actions, which run from -1 to 1."""
+    share_body: bool = False
+    """Let the critic read the actor's features, not the observation."""
+    normalise_observations: bool = True
+    """Standardise vectors by their running mean and spread."""
+    normalise_values: bool = True
+    """Let the critic predict standardised returns."""
+    scale_rewards: bool = False
+    """Divide rewards by the spread of the running return."""
