@@ -1,7 +1,7 @@
 """The settings that every run has, and the layering of defaults, presets, files and keys."""
 
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from types import NoneType
 from typing import Annotated, Any, Literal, TypeVar, get_args
@@ -25,9 +25,10 @@ from dicore.errors import UsageError, suggest
 def parse_value(text: str) -> Any:
     """A TOML value, or else the text itself."""
     try:
-        return tomllib.loads(f"value = {text}")["value"]
+        document = tomllib.loads(f"value = {text}")
     except tomllib.TOMLDecodeError:
         return text
+    return document["value"] if len(document) == 1 else text
 
 
 def _read_integer(value: Any) -> Any:
@@ -167,7 +168,11 @@ def parse_overrides(words: list[str]) -> Layer:
     return nest(settings)
 
 
-FILE_FORMATS = {".toml": tomllib.loads, ".yaml": yaml.safe_load, ".yml": yaml.safe_load}
+FILE_FORMATS: dict[str, Callable[[str], Any]] = {
+    ".toml": tomllib.loads,
+    ".yaml": yaml.safe_load,
+    ".yml": yaml.safe_load,
+}
 
 
 def read_file(path: Path) -> Layer:

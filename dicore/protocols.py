@@ -33,7 +33,7 @@ class Outcome(NamedTuple):
 class Decision(NamedTuple):
     action: Tensor
     memory: Tensor | None = None  # carried to the next step, and zeroed between episodes
-    extras: dict[str, Tensor] | None = None  # stored beside the step
+    extras: dict[str, Tensor] = {}  # stored beside the step
 
 
 class Step(NamedTuple):
@@ -47,7 +47,7 @@ class Step(NamedTuple):
     truncated: Tensor
     last: Tensor
     next_observation: Observation
-    extras: dict[str, Tensor] | None
+    extras: dict[str, Tensor]
 
 
 class Sample(NamedTuple):

@@ -4,7 +4,7 @@ Listing imports no plugin, so a broken one fails only when it is chosen.
 """
 
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
@@ -46,9 +46,9 @@ def listings() -> list[Listing]:
         for entry in entry_points(group=group):
             known = found.get((kind, entry.name))
             if known is None:
-                summary = entry.dist.metadata.get("Summary", "") if entry.dist else ""
+                summary = str(entry.dist.metadata.json.get("summary", "")) if entry.dist else ""
                 known = Listing(entry.name, kind, distribution_of(entry), summary)
-            found[kind, entry.name] = Listing(**vars(known) | {"installed": True})
+            found[kind, entry.name] = replace(known, installed=True)
     return [found[key] for key in sorted(found)]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from itertools import pairwise
 from pathlib import Path
 from time import monotonic
 
@@ -30,7 +31,7 @@ def sparkline(values: Sequence[float], width: int = WIDTH) -> str:
     """The whole series, averaged down to at most `width` bars."""
     count = min(width, len(values))
     edges = [len(values) * index // count for index in range(count + 1)]
-    means = [sum(values[a:b]) / (b - a) for a, b in zip(edges, edges[1:], strict=False)]
+    means = [sum(values[a:b]) / (b - a) for a, b in pairwise(edges)]
     low, span = min(means), (max(means) - min(means)) or 1
     return "".join(BARS[round((mean - low) / span * (len(BARS) - 1))] for mean in means)
 

@@ -5,8 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
-from importlib.metadata import distribution
-from importlib.util import find_spec
+from importlib.metadata import distribution, distributions
 from pathlib import Path
 from urllib.parse import urlparse
 from urllib.request import url2pathname
@@ -74,6 +73,7 @@ def _requirement(row: Listing, source: str) -> str:
 
 
 def _installer() -> list[str]:
-    if find_spec("pip") is None and (uv := shutil.which("uv")):  # uv's environments have no pip
+    has_pip = any(distributions(name="pip"))  # environments that uv made have none
+    if not has_pip and (uv := shutil.which("uv")):
         return [uv, "pip", "install", "--python", sys.executable]
     return [sys.executable, "-m", "pip", "install"]

@@ -49,7 +49,7 @@ class Block:
         try:
             for row, (game, seed) in enumerate(zip(self.games, seeds, strict=True)):
                 self.busy[0] = self.numbers[row]
-                _write(self.sheet.observation, row, game.reset(seed))
+                write_row(self.sheet.observation, row, game.reset(seed))
         except Exception as error:
             raise self._failure(error) from error
 
@@ -62,8 +62,8 @@ class Block:
                 sheet.reward[row], sheet.last[row] = reward, last
                 sheet.terminated[row], sheet.truncated[row] = terminated, truncated
                 # Written before the reset, which may reuse the same arrays.
-                _write(sheet.reached, row, frame)
-                _write(sheet.observation, row, game.reset(None) if last else frame)
+                write_row(sheet.reached, row, frame)
+                write_row(sheet.observation, row, game.reset(None) if last else frame)
         except Exception as error:
             raise self._failure(error) from error
 
@@ -76,6 +76,6 @@ class Block:
         return RunError(f"Copy {self.busy[0]} of the environment failed.\n{details}")
 
 
-def _write(arrays: Frame, row: int, frame: Frame) -> None:
+def write_row(arrays: Frame, row: int, frame: Frame) -> None:
     for name, value in frame.items():
         arrays[name][row] = value

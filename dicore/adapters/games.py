@@ -66,6 +66,4 @@ class GymnasiumGame:
 def as_game(env: object) -> Game:
     if isinstance(env, gymnasium.Env):
         return GymnasiumGame(env)
-    if isinstance(env, gymnasium.vector.VectorEnv):
-        raise UsageError("Give one environment, not a vector of them, and set copies=N.")
     raise UsageError(f"Expected a Gymnasium environment, but got {type(env).__name__}.")

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from dicore import tree
 from dicore.adapters.block import Sheet, Stepper
 from dicore.adapters.codec import FEATURE, Frame
+from dicore.errors import RunError
 from dicore.protocols import Observation, Outcome
 from dicore.spec import EnvSpec
 
@@ -41,18 +43,25 @@ class HostEnv:
         self._on_host = as_outcome(stepper.sheet)
         self.outcome = tree.map_tensors(lambda tensor: tensor.to(device), self._on_host)
         self._shares_memory = device.type == "cpu"
+        self._branch_starts = np.cumsum([0, *spec.action.choices[:-1]])
 
     def reset(self, seeds: Sequence[int]) -> None:
         self.stepper.reset(seeds)
-        self._upload()
+        self._publish()
 
     def step(self, action: Tensor) -> None:
         self.stepper.step(action.numpy(force=True))
-        self._upload()
+        self._publish()
 
     def close(self) -> None:
         self.stepper.close()
 
-    def _upload(self) -> None:
+    def _publish(self) -> None:
+        if self.spec.masked:
+            mask = self.stepper.sheet.observation["mask"]
+            can_act = np.logical_or.reduceat(mask, self._branch_starts, -1).reshape(self.copies, -1)
+            if not can_act.all():
+                copy = can_act.all(1).argmin()
+                raise RunError(f"Copy {copy} of the environment goes on with no legal action.")
         if not self._shares_memory:
             tree.assign(self.outcome, self._on_host)

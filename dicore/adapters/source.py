@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import torch
@@ -16,6 +16,7 @@ from dicore.adapters.games import as_game
 from dicore.adapters.host import HostEnv
 from dicore.adapters.native import NativeEnv, Simulator
 from dicore.adapters.user_file import make_from_file
+from dicore.adapters.vector import VectorStepper
 from dicore.adapters.workers import WorkerPool
 from dicore.errors import UsageError, suggest
 from dicore.plugin import Environment
@@ -23,6 +24,7 @@ from dicore.protocols import Env
 from dicore.seeding import preserved_rngs
 
 Factory = Callable[..., object]
+Vector = gymnasium.vector.VectorEnv[Any, Any, Any]
 FROM_PYTHON = "python:"  # a run given a factory records only its name
 
 
@@ -34,6 +36,7 @@ class EnvSource:
         _check_arguments(factory, arguments)
         self._make = partial(factory, **arguments)
         self.simulator: Simulator | None = None
+        self.own_copies: int | None = None  # a vector environment comes with its number
         try:
             with preserved_rngs():
                 self._inspect(self._make())
@@ -47,6 +50,8 @@ class EnvSource:
     def open(self, copies: int, device: torch.device, workers: int = 0, timeout: float = 0) -> Env:
         if self.simulator is not None:
             return NativeEnv(self.simulator, copies, device)
+        if self.own_copies is not None:
+            return HostEnv(VectorStepper(cast(Vector, self._make())), self.spec, device)
         if workers:
             pool = WorkerPool(self._make, self.spec, copies, workers, timeout)
             return HostEnv(pool, self.spec, device)
@@ -55,6 +60,10 @@ class EnvSource:
     def _inspect(self, env: object) -> None:
         if isinstance(env, Simulator):
             self.simulator, self.codec = env, env.codec()
+            return
+        if isinstance(env, gymnasium.vector.VectorEnv):
+            with closing(VectorStepper(env)) as stepper:
+                self.own_copies, self.codec = env.num_envs, stepper.codec
             return
         with closing(as_game(env)) as game:
             self.codec = game.codec

@@ -2,7 +2,7 @@
 
 import sys
 from functools import cache
-from importlib.util import module_from_spec, spec_from_file_location
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -22,9 +22,9 @@ def make_from_file(path: Path, name: str, /, **arguments: Any) -> object:
 
 @cache
 def _import(path: Path) -> ModuleType:
-    spec = spec_from_file_location(f"_di_user_{path.stem}", path)
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[spec.name] = module_from_spec(spec)
+    loader = SourceFileLoader(f"_di_user_{path.stem}", str(path))
+    module = sys.modules[loader.name] = ModuleType(loader.name)
+    module.__file__ = str(path)
     sys.path.append(str(path.parent))  # so that the file can import its neighbours
-    spec.loader.exec_module(module)
+    loader.exec_module(module)
     return module

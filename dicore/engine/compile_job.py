@@ -1,31 +1,75 @@
-"""A script that compiles FOLDER/job.py into FOLDER/step.pt2. Its text is part of the cache's key."""
+"""A script that compiles FOLDER/job.py into FOLDER/step.pt2. Its text is in the cache's key."""
+
+import gc
+
+if __name__ == "__main__":
+    gc.disable()  # before the imports: collections take a fifth of this short life
 
 import os
 import runpy
 import sys
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch._inductor
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 OPTIONS = {
     "fallback_random": True,  # the same random numbers as in eager mode
     "cpp.vec_isa_ok": True,  # trust the CPU's flags: probing them takes seconds
     "aot_inductor.precompile_headers": False,  # costs more than it saves in a single build
+    "aot_inductor.compile_wrapper_opt_level": "Og",  # the wrapper only calls kernels
+    "aot_inductor.enable_line_tables": False,
     "cpp.use_decompose_tanh": True,
     "compile_threads": 1,
 }
+THIN = 4
+SMALL = 2**18  # multiplications
+
+
+class ThinProductsAsSums(TorchFunctionMode):
+    """A value head's product is faster as a loop fused with its neighbours than as a BLAS call."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if func is torch.ops.aten.mm.default and _is_thin(*args):
+            return _sum_of_products(*args)
+        if func is torch.ops.aten.addmm.default and not kwargs and _is_thin(*args[1:]):
+            return args[0] + _sum_of_products(*args[1:])
+        return func(*args, **(kwargs or {}))
+
+
+def _is_thin(left: Tensor, right: Tensor) -> bool:
+    rows, columns = left.shape[0], right.shape[1]
+    return min(rows, columns) <= THIN < left.shape[1] and left.numel() * columns <= SMALL
+
+
+def _sum_of_products(left: Tensor, right: Tensor) -> Tensor:
+    # Each form keeps a long, contiguous axis innermost, where it is vectorised.
+    if len(left) <= THIN:
+        return (left[:, :, None] * right).sum(1)
+    if left.stride(1) == 1:
+        return (left[:, None] * right.t()).sum(2)
+    return (right.t()[:, :, None] * left.t()).sum(1).t().contiguous()
 
 
 def compile_job(folder: Path) -> None:
     job = runpy.run_path(str(folder / "job.py"))
     torch.set_num_threads(job["THREADS"])
-    module = type("Step", (torch.nn.Module,), {"forward": job["forward"]})()
+
+    class Step(torch.nn.Module):
+        def forward(self, *state: Tensor) -> Any:
+            with ThinProductsAsSums():
+                return job["forward"](self, *state)
+
     inputs = tuple(
         torch.empty_strided(shape, stride, dtype=dtype) for shape, stride, dtype in job["INPUTS"]
     )
     with torch.no_grad():
-        program = torch.export.export(module, inputs)
+        program = torch.export.export(Step(), inputs)
         torch._inductor.aoti_compile_and_package(
             program, package_path=str(folder / "step.pt2"), inductor_configs=dict(OPTIONS)
         )

@@ -33,6 +33,7 @@ class Trace:
     inputs: list[Tensor]  # all the state that the step reads or writes
     written: list[Tensor]
     metric_names: list[str]
+    work: int  # how many numbers one call computes
 
 
 def trace_all(steps: Mapping[str, StepFunction]) -> dict[str, Trace]:
@@ -61,11 +62,12 @@ def _trace(name: str, step: StepFunction, journal: Journal) -> Trace:
 
 class Recorder(TorchDispatchMode):
     def __init__(self, journal: Journal) -> None:
-        super().__init__()
+        TorchDispatchMode.__init__(self)
         self.journal = journal
         self.graph = fx.Graph()
         self.inputs: list[Tensor] = []
         self.written: set[int] = set()
+        self.work = 0
         self._input_storages: Counter[int] = Counter()
         self._made_storages: set[int] = set()
         self._last_placeholder: fx.Node | None = None
@@ -89,6 +91,8 @@ class Recorder(TorchDispatchMode):
                 self._remember(target, func, args)
         result = func(*args, **kwargs)
         node = self.graph.call_function(func, node_args, node_kwargs)
+        if not func.is_view and func is not aten.index_put_.default:
+            self.work += sum(tensor.numel() for tensor in tree.tensors(result))
         if isinstance(result, Tensor):
             self._bind(result, node)
         elif isinstance(result, tuple | list):
@@ -106,7 +110,7 @@ class Recorder(TorchDispatchMode):
         self.graph.output([self._node(value) for value in metrics.values()])
         inputs = [tensor.detach() for tensor in self.inputs]
         written = [tensor for tensor in inputs if _storage(tensor) in self.written]
-        return Trace(self.graph, inputs, written, list(metrics))
+        return Trace(self.graph, inputs, written, list(metrics), self.work)
 
     def _bind(self, tensor: Tensor, node: fx.Node) -> None:
         self._nodes[id(tensor)] = tensor, node

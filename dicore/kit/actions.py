@@ -21,7 +21,7 @@ def by_branch(scores: Tensor, choices: tuple[int, ...]) -> Tensor:
     """[..., sum(choices)] -> [..., branches, max(choices)], padded with illegal choices."""
     widest = max(choices)
     if min(choices) == widest:
-        return scores.unflatten(-1, (len(choices), widest))
+        return torch.unflatten(scores, -1, (len(choices), widest))
     branches = scores.split(list(choices), -1)
     padded = [
         functional.pad(part, (0, widest - part.shape[-1]), value=ILLEGAL) for part in branches

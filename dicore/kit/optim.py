@@ -113,5 +113,5 @@ class Target(nn.Module, Generic[Network]):
         rate = self.config.rate * is_due
         for lagging, source in self._weights:
             lagging.lerp_(source, rate)
-        for lagging, source in self._statistics:
-            lagging.copy_(torch.where(is_due, source, lagging))
+        for statistic, latest in self._statistics:
+            statistic.copy_(torch.where(is_due, latest, statistic))

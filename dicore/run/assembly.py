@@ -87,7 +87,9 @@ class Assembly:
                     raise
                 logging.getLogger("dicore").warning("%s\nTraining runs eagerly instead.", error)
                 self.engine = "eager"
-        functions = capturable | on_host
+        return self.join(capturable | on_host)
+
+    def join(self, functions: dict[str, StepFunction]) -> Loop:
         collect = functions.get(":collect") or self._around_host(functions)
         return Loop(collect, self.config.horizon, self.config.copies, self.phases, functions)
 

@@ -29,7 +29,8 @@ def score_policy(
 ) -> Score:
     """Each `occasion` during training has episodes of its own; so does the final one, None."""
     stream = Stream.FINAL_EVALUATION if occasion is None else Stream.EVALUATION
-    copies = min(episodes, MOST_NATIVE_COPIES if source.simulator else MOST_HOST_COPIES)
+    most_copies = MOST_NATIVE_COPIES if source.simulator else MOST_HOST_COPIES
+    copies = source.own_copies or min(episodes, most_copies)
     rounds = -(-episodes // copies)
     own_seed, *seeds = derive(config.seed, stream, 1 + rounds * copies, occasion or 0)
     returns: list[float] = []

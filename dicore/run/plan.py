@@ -8,7 +8,7 @@ from torch import nn
 
 from dicore import registry
 from dicore.adapters.source import EnvSource, Factory
-from dicore.config import Layer, RunConfig, read_file, resolve
+from dicore.config import Layer, RunConfig, nest, read_file, resolve
 from dicore.errors import UsageError, suggest
 from dicore.plugin import Algorithm
 from dicore.spec import TRAITS
@@ -38,10 +38,20 @@ def make_plan(
     source = EnvSource(env, preset.get("env_args", {}) | env_args)
     _check_traits(name, algorithm, source)
     defaults = algorithm.defaults(source.spec) if algorithm.defaults else {}
-    config = resolve(algorithm.config, defaults, preset, request, {"env": source.name})
-    if config.workers and source.simulator is not None:
+    fixed = {} if source.own_copies is None else {"copies": source.own_copies}
+    config = resolve(algorithm.config, defaults, preset, fixed, request, {"env": source.name})
+    if config.copies != (source.own_copies or config.copies):
+        raise UsageError(f"'copies' cannot change: {source.name} has {source.own_copies}.")
+    if config.workers and (source.simulator or source.own_copies):
         raise UsageError(f"'workers' has no effect on {source.name}, which steps as one batch.")
     return Plan(config, algorithm, source, encoder)
+
+
+def plan_from_python(
+    algorithm: str, env: str | Factory, encoder: nn.Module | None, settings: Mapping[str, Any]
+) -> Plan:
+    name, factory = (env, None) if isinstance(env, str) else ("", env)
+    return make_plan(nest(settings) | {"algorithm": algorithm, "env": name}, factory, encoder)
 
 
 def load_algorithm(name: str) -> Algorithm[Any]:

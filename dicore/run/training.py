@@ -15,14 +15,13 @@ from torch import nn
 
 from dicore import registry
 from dicore.adapters.source import Factory
-from dicore.config import merge, nest
 from dicore.errors import RunError
 from dicore.hooks import Result, Score, connect
 from dicore.run.assembly import Assembly, assemble
 from dicore.run.evaluation import score_policy
 from dicore.run.folder import RunFolder, fingerprint
 from dicore.run.loop import Loop
-from dicore.run.plan import Plan, make_plan
+from dicore.run.plan import Plan, plan_from_python
 
 PROGRESS_SECONDS = 0.1
 LIBRARIES = ("dicore", "torch", "numpy", "gymnasium")
@@ -43,9 +42,7 @@ def train(
     module that turns a batch of observations into vectors, in place of the built-in one.
     `settings` are config keys, such as `seed=1` or `replay={"capacity": 1000}`.
     """
-    name, factory = (env, None) if isinstance(env, str) else ("", env)
-    request = merge(nest(settings), {"algorithm": algorithm, "env": name})
-    return execute(make_plan(request, factory, encoder), out, hooks)
+    return execute(plan_from_python(algorithm, env, encoder, settings), out, hooks)
 
 
 def execute(

@@ -112,7 +112,7 @@ class DQNLearner(nn.Module):
         self.optimiser.minimise(loss)
         self.target.follow()
         buffer.revise(sample.key, (value - target).abs()[0])
-        return {"loss": loss, "q": value.mean()}
+        return {"loss": loss, "value": value.mean()}
 
 
 def build(config: DQNConfig, spec: EnvSpec, context: Context) -> Agent:

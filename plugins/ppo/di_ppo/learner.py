@@ -36,7 +36,7 @@ class Critic(nn.Module):
         self.head = nn.Linear((self.body or policy.body).size, 1)
         initialise_orthogonally(self.head, gain=1)
 
-    def forward(self, observation: Observation, actor_hidden: Tensor) -> Tensor:
+    def forward(self, observation: Observation, actor_hidden: Tensor | None) -> Tensor:
         hidden = actor_hidden if self.body is None else self.body(observation.features)
         value: Tensor = self.head(hidden)[..., 0]
         return value
@@ -55,7 +55,6 @@ class PPOLearner(nn.Module):
 
         # What `prepare` leaves for `update`.
         shape = (config.horizon, config.copies)
-        self.old_log_prob = nn.Buffer(torch.zeros(shape))
         self.advantage = nn.Buffer(torch.zeros(shape))
         self.value_target = nn.Buffer(torch.zeros(shape))
         minibatches = math.ceil(math.prod(shape) / config.batch_size)
@@ -73,15 +72,15 @@ class PPOLearner(nn.Module):
     @torch.no_grad()
     def prepare(self, buffer: Buffer) -> Metrics:
         """Find the advantages, and deal the rollout into minibatches."""
-        config, policy, steps = self.config, self.policy, buffer.sample().steps
-        now, later = policy.normaliser(steps.observation), policy.normaliser(steps.next_observation)
-        hidden = policy.body(now.features)
-        later_hidden = policy.body(later.features) if config.share_body else hidden
-        value = self.value_normaliser.restore(self.critic(now, hidden))
-        next_value = self.value_normaliser.restore(self.critic(later, later_hidden))
-        reward = (
-            self.reward_scaler(steps.reward, steps.last) if config.scale_rewards else steps.reward
-        )
+        config, steps = self.config, buffer.sample().steps
+        value = self.value(steps.observation)
+        # A next value is the next row's, except where an episode or the rollout ends.
+        next_value, is_end = value.roll(-1, 0), steps.last.clone()
+        is_end[-1] = True
+        next_value[is_end] = self.value(tree.select(steps.next_observation, is_end))
+        reward = steps.reward
+        if config.scale_rewards:
+            reward = self.reward_scaler(reward, steps.last)
         ends = (steps.terminated, steps.truncated)
         advantage = returns.advantages(
             reward, value, next_value, *ends, config.discount, config.trace_decay
@@ -91,30 +90,28 @@ class PPOLearner(nn.Module):
             self.value_normaliser.update(value + advantage)
         self.value_target.copy_(self.value_normaliser(value + advantage))
         self.advantage.copy_((advantage - advantage.mean()) / (advantage.std(correction=0) + 1e-8))
-        self.old_log_prob.copy_(
-            policy.distribution(hidden, now.mask).log_prob(steps.action).sum(-1)
-        )
         self._deal()
         return {"value": value.mean()}
 
+    def value(self, observation: Observation) -> Tensor:
+        """In the units of the rewards."""
+        observation = self.policy.normaliser(observation)
+        shared = self.policy.body(observation.features) if self.config.share_body else None
+        return self.value_normaliser.restore(self.critic(observation, shared))
+
     def update(self, buffer: Buffer) -> Metrics:
-        config, policy, steps = self.config, self.policy, buffer.sample().steps
+        config, policy = self.config, self.policy
         index = self.deals[self.dealt][0]
         self.dealt.add_(1)
-        rollout = (
-            steps.observation,
-            steps.action,
-            self.old_log_prob,
-            self.advantage,
-            self.value_target,
+        rollout = (buffer.sample().steps, self.advantage, self.value_target)
+        steps, advantage, value_target = tree.map_tensors(
+            lambda tensor: tensor.flatten(0, 1)[index], rollout
         )
-        minibatch = tree.map_tensors(lambda tensor: tensor.flatten(0, 1)[index], rollout)
-        observation, action, old_log_prob, advantage, value_target = minibatch
 
-        observation = policy.normaliser(observation)
+        observation = policy.normaliser(steps.observation)
         hidden = policy.body(observation.features)
         distribution = policy.distribution(hidden, observation.mask)
-        log_ratio = distribution.log_prob(action).sum(-1) - old_log_prob
+        log_ratio = (distribution.log_prob(steps.action) - steps.extras["log_prob"]).sum(-1)
         ratio = log_ratio.exp()
         objective = clipped_objective(ratio, advantage, config.clip, config.dual_clip).mean()
         value_loss = (self.critic(observation, hidden) - value_target).square().mean()

@@ -33,4 +33,7 @@ class PPOPolicy(nn.Module):
     def act(self, observation: Observation, memory: Tensor | None, explore: bool) -> Decision:
         hidden = self.body(self.normaliser(observation).features)
         distribution = self.distribution(hidden, observation.mask)
-        return Decision(distribution.sample() if explore else distribution.mode())
+        if not explore:
+            return Decision(distribution.mode())
+        action = distribution.sample()
+        return Decision(action, extras={"log_prob": distribution.log_prob(action)})

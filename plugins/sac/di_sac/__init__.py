@@ -133,7 +133,7 @@ class SACLearner(nn.Module):
 
         self.target.follow()
         buffer.revise(sample.key, errors.abs().mean(-1))
-        return {"loss": critic_loss, "q": value, "entropy": entropy, "temperature": temperature}
+        return {"loss": critic_loss, "value": value, "entropy": entropy, "temperature": temperature}
 
 
 def build(config: SACConfig, spec: EnvSpec, context: Context) -> Agent:

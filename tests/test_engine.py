@@ -1,0 +1,124 @@
+import random
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from dicore import engine
+from dicore.engine import cuda
+from dicore.engine.trace import trace_all
+from dicore.run.assembly import Assembly, build_agent
+from dicore.run.plan import plan_from_python
+from support import CPU
+
+calls = 0
+
+
+def count_in_a_global(state):
+    global calls
+    calls += 1
+
+
+TRAPS = {
+    "counter": (lambda s: setattr(s, "count", s.count + 1), r"changes .*\.count"),
+    "list": (lambda s: s.history.append(1), r"changes .*history\[0\]"),
+    "global": (count_in_a_global, r"changes .*calls"),
+    "rebinding": (lambda s: setattr(s, "x", s.x + 1), r"changes .*\.x"),
+    "data": (lambda s: setattr(s.x, "data", s.x + 1), r"changes .*\.x"),
+    "lazy state": (lambda s: setattr(s, "late", torch.zeros(1)), r"changes .*\.late"),
+    "grad": (lambda s: s.weight.sum().backward(), r"changes .*\.weight"),
+    "array": (lambda s: s.array.fill(1), r"changes .*\.array"),
+    "tolist": (lambda s: s.x.tolist(), "with tolist"),
+    "numpy": (lambda s: s.x.numpy(), "with numpy"),
+    "item": (lambda s: s.x.sum().item(), "reads a tensor's value"),
+    "if": (lambda s: 1 if s.x[0] > 0 else 0, "reads a tensor's value"),
+    "python random": (lambda s: random.random(), "Python's random"),
+    "numpy random": (lambda s: np.random.rand(), "NumPy's random"),
+    "numpy generator": (lambda s: s.rng.random(), r"changes .*\.rng"),
+    "torch generator": (lambda s: torch.rand(1, generator=torch.Generator()), "torch.Generator"),
+    "mask": (lambda s: s.x[s.x > 0].mean(), "indexes with a mask"),
+    "nonzero": (lambda s: s.x.nonzero(), "depends on the data"),
+    "alias": (lambda s: s.x.add_(s.view.sum()), "memory that two"),
+}
+
+
+@pytest.mark.parametrize("trap", TRAPS)
+def test_the_guard_refuses_what_a_graph_would_get_wrong(trap):
+    action, message = TRAPS[trap]
+    state = SimpleNamespace(count=0, history=[], x=torch.ones(3), array=np.zeros(2))
+    state.view, state.rng = state.x[:2], np.random.default_rng(0)
+    state.weight = nn.Parameter(torch.ones(1))
+
+    def step():
+        action(state)
+        return {}
+
+    with pytest.raises(engine.CaptureError, match=f"'learn' cannot be compiled: .*{message}"):
+        trace_all({"learn": step})
+
+
+def test_tracing_leaves_no_mark():
+    ring, head, norm = torch.arange(8.0), torch.tensor([2]), nn.BatchNorm1d(1)
+
+    def step():
+        ring[head] = torch.rand(1)
+        head.add_(1)
+        return {"out": norm(ring[:, None]).sum()}
+
+    random_state = torch.get_rng_state()
+    trace_all({"first": step, "second": step})
+    assert (ring.tolist(), head.tolist()) == ([0, 1, 2, 3, 4, 5, 6, 7], [2])
+    assert (norm.running_mean.item(), norm.running_var.item()) == (0, 1)
+    assert torch.equal(torch.get_rng_state(), random_state)
+
+
+def test_the_cache_is_reused_rebuilt_if_damaged_and_tells_strides_apart(tmp_path, monkeypatch):
+    monkeypatch.setenv("DI_CACHE", str(tmp_path))
+    compilations = []
+
+    def first_row(source):
+        total = torch.zeros(2)
+        steps = {"add": lambda: {"sum": total.add_(source[0]).sum()}}
+        step = engine.capture(steps, CPU, lambda: compilations.append(1))["add"]
+        step()
+        return step()["sum"].item(), total.tolist()
+
+    grid = torch.tensor([[1.0, 2], [3, 4]])
+    assert first_row(grid) == (6, [2, 4])
+    assert first_row(grid * 10) == (60, [20, 40])
+    assert len(compilations) == 1
+    (entry,) = tmp_path.iterdir()
+    entry.write_bytes(entry.read_bytes()[:1000])
+    assert first_row(grid) == (6, [2, 4])
+    assert first_row(grid.T) == (8, [2, 6])
+    assert len(compilations) == 3
+
+
+def test_the_graph_given_to_cuda_computes_the_step():
+    """The half of the CUDA engine that can run without a GPU."""
+    total = torch.zeros(2)
+    trace = trace_all({"add": lambda: {"sum": total.add_(torch.ones(2)).sum()}})["add"]
+    with torch._inductor.config.patch({"cpp.vec_isa_ok": True}):
+        run = cuda.compile_trace(trace)
+        assert [run()[0].item(), run()[0].item()] == [2, 4]
+    assert total.tolist() == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "env", "settings"),
+    [
+        ("dqn", "cartpole", {"replay.prioritised": True}),
+        ("ppo", "pendulum", {}),
+        ("sac", "pendulum", {}),
+    ],
+)
+def test_captured_steps_stay_on_their_device(algorithm, env, settings):
+    meta = torch.device("meta")
+    plan = plan_from_python(algorithm, env, None, settings | {"engine": "eager"})
+    agent, progress = build_agent(plan.algorithm, plan.config, plan.source.spec, None, meta)
+    parts = Assembly(plan, agent, progress, plan.source.open(plan.config.copies, meta), meta)
+    for trace in trace_all(parts.functions()[0]).values():
+        assert {tensor.device for tensor in trace.inputs} == {meta}
+        assert {node.kwargs.get("device", meta) for node in trace.graph.nodes} == {meta}
