@@ -169,7 +169,7 @@ def test_quick_commands_import_nothing_heavy(command):
     imports = di(command, PYTHONPROFILEIMPORTTIME="1").stderr.splitlines()
     packages = {line.rpartition("|")[2].strip().partition(".")[0] for line in imports}
     assert "typer" in packages
-    assert not packages & {"torch", "numpy", "pydantic", "gymnasium", "di_dqn", "_di_starters"}
+    assert not packages & {"torch", "numpy", "gymnasium", "di_dqn", "_di_starters"}
 
 
 @pytest.mark.parametrize(

@@ -37,10 +37,10 @@ def test_other_text_stays_text():
 
 
 def test_keys_beat_the_preset_which_beats_the_defaults():
-    assert (config().preset, config().stop_at) == ("cartpole", 475)
+    assert (config().preset, config().stop_at) == ("cartpole", 495)
     assert config("preset=none").stop_at is None
     assert config("stop_at=none").stop_at is None
-    assert config("preset=cartpole", env="gym:Acrobot-v1").stop_at == 475
+    assert config("preset=cartpole", env="gym:Acrobot-v1").stop_at == 495
     assert config("steps=1e6").steps == config("steps=1_000_000").steps == 1_000_000
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torch._inductor
 from torch import Tensor
+from torch._inductor import cpu_vec_isa
 from torch.overrides import TorchFunctionMode
 
 OPTIONS = {
@@ -29,25 +29,24 @@ THIN = 4
 SMALL = 2**18  # multiplications
 
 
-class ThinProductsAsSums(TorchFunctionMode):
-    """A value head's product is faster as a loop fused with its neighbours than as a BLAS call."""
+class FusableProducts(TorchFunctionMode):
+    """Leave to BLAS only what it is good at, so that the rest fuses with its neighbours."""
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        if func is torch.ops.aten.mm.default and _is_thin(*args):
-            return _sum_of_products(*args)
-        if func is torch.ops.aten.addmm.default and not kwargs and _is_thin(*args[1:]):
-            return args[0] + _sum_of_products(*args[1:])
+        if func is torch.ops.aten.mm.default:
+            return _product(*args)
+        if func is torch.ops.aten.addmm.default and not kwargs:
+            return args[0] + _product(*args[1:])
         return func(*args, **(kwargs or {}))
 
 
-def _is_thin(left: Tensor, right: Tensor) -> bool:
+def _product(left: Tensor, right: Tensor) -> Tensor:
     rows, columns = left.shape[0], right.shape[1]
-    return min(rows, columns) <= THIN < left.shape[1] and left.numel() * columns <= SMALL
-
-
-def _sum_of_products(left: Tensor, right: Tensor) -> Tensor:
+    is_thin = min(rows, columns) <= THIN < left.shape[1]  # such as a value head's
+    if not is_thin or left.numel() * columns > SMALL:
+        return left @ right
     # Each form keeps a long, contiguous axis innermost, where it is vectorised.
     if len(left) <= THIN:
         return (left[:, :, None] * right).sum(1)
@@ -57,12 +56,14 @@ def _sum_of_products(left: Tensor, right: Tensor) -> Tensor:
 
 
 def compile_job(folder: Path) -> None:
+    # The probes that remain look for low-precision instructions, which float32 never uses.
+    vars(cpu_vec_isa)["VecISA"].check_build = lambda *_: False
     job = runpy.run_path(str(folder / "job.py"))
     torch.set_num_threads(job["THREADS"])
 
     class Step(torch.nn.Module):
         def forward(self, *state: Tensor) -> Any:
-            with ThinProductsAsSums():
+            with FusableProducts():
                 return job["forward"](self, *state)
 
     inputs = tuple(

@@ -68,15 +68,14 @@ class Replay(nn.Module):
 
     def windows(self, key: Tensor) -> Sample:
         """The windows that start at these steps. A key is `time * copies + copy`."""
-        time, copy = key // self.copies, key % self.copies
-        times, valid = [time], [torch.ones_like(time, dtype=torch.bool)]
-        for _ in range(self.window - 1):
-            goes_on = ~self.steps.last[time % self.rows, copy] & (time + 1 < self.written)
-            time = time + goes_on
-            times.append(time)
-            valid.append(goes_on)
-        steps = tree.select(self.steps, (torch.stack(times) % self.rows, copy))
-        return Sample(steps, torch.stack(valid), torch.ones_like(key, dtype=torch.float32), key)
+        start, copy = key // self.copies, key % self.copies
+        offsets = torch.arange(self.window, device=key.device)[:, None]
+        times = start + offsets
+        stops = self.steps.last[times % self.rows, copy] | (times + 1 >= self.written)
+        furthest = torch.where(stops, offsets, self.window - 1).amin(0)
+        rows = (start + torch.minimum(offsets, furthest)) % self.rows
+        steps = tree.select(self.steps, (rows, copy))
+        return Sample(steps, offsets <= furthest, torch.ones_like(key, dtype=torch.float32), key)
 
 
 class PrioritisedReplay(Replay):

@@ -42,16 +42,13 @@ def n_step(
 ) -> tuple[Tensor, Tensor]:
     """The two terms of `target = rewards + bootstrap * V(next_observation[t + n - 1])`.
 
-    A window of T steps gives T - n + 1 of each. As padding repeats the last real step, a
-    return that is cut short bootstraps from that step's next observation.
+    A window of T steps from one episode gives T - n + 1 of each. As padding repeats the last
+    real step, a return that is cut short bootstraps from that step's next observation.
     """
-    length = len(reward) - n + 1
     valid = tree.align(valid, reward)
-    rewards, bootstrap = reward[:length], discount * ~terminated[:length]
-    for ahead in range(1, n):
-        later = slice(ahead, ahead + length)
-        rewards = rewards + bootstrap * reward[later] * valid[later]
-        bootstrap = bootstrap * torch.where(valid[later], discount * ~terminated[later], 1)
+    discounts = discount ** torch.arange(n, device=reward.device)
+    rewards = ((reward * valid).unfold(0, n, 1) * discounts).sum(-1)
+    bootstrap = discount ** valid.unfold(0, n, 1).sum(-1) * ~terminated[n - 1 :]
     return rewards, bootstrap
 
 

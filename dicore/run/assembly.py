@@ -1,8 +1,10 @@
 """Build the parts that a plan calls for, and join them into a loop."""
 
 import logging
+import math
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 
 import torch
 from torch import nn
@@ -22,6 +24,7 @@ from dicore.seeding import Stream, derive, preserved_rngs, seeded
 from dicore.spec import EnvSpec
 
 CPU = torch.device("cpu")
+LONGEST_STRIDE = 4  # a longer one saves little more, and takes longer to compile
 
 
 def build_agent(
@@ -57,6 +60,8 @@ class Assembly:
         self.config = plan.config
         self.agent, self.env, self.device = agent, env, device
         self.collector = Collector(env, agent.policy, agent.buffer, progress)
+        # Steps in one call: a quarter of a compiled step's time goes on making the call.
+        self.stride = math.gcd(self.config.horizon, LONGEST_STRIDE) if env.capturable else 1
         self.phases = agent.learner.phases()
         names = [phase.name for phase in self.phases]
         if len(set(names)) < len(names):
@@ -70,7 +75,7 @@ class Assembly:
         on_host: dict[str, StepFunction] = {}
         acting = capturable if self.agent.capture_acting else on_host
         if self.env.capturable:
-            acting[":collect"] = collector.collect
+            acting[":collect"] = partial(collector.collect, self.stride)
         else:
             acting |= {":act": collector.act, ":record": collector.record}
         for phase in self.phases:
@@ -91,7 +96,8 @@ class Assembly:
 
     def join(self, functions: dict[str, StepFunction]) -> Loop:
         collect = functions.get(":collect") or self._around_host(functions)
-        return Loop(collect, self.config.horizon, self.config.copies, self.phases, functions)
+        calls = self.config.horizon // self.stride
+        return Loop(collect, calls, self.stride * self.config.copies, self.phases, functions)
 
     def _around_host(self, functions: dict[str, StepFunction]) -> Callable[[], None]:
         act, record = functions[":act"], functions[":record"]

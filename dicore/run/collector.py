@@ -58,11 +58,13 @@ class Collector(nn.Module):
         self._tally(step)
         return {}
 
-    def collect(self) -> Metrics:
-        """One whole step, for environments that can be captured."""
-        self.act()
-        self.env.step(self.decision.action)
-        return self.record()
+    def collect(self, steps: int) -> Metrics:
+        """Whole steps, for environments that can be captured."""
+        for _ in range(steps):
+            self.act()
+            self.env.step(self.decision.action)
+            self.record()
+        return {}
 
     def check(self) -> None:
         if not self.first_bad_step.any():
