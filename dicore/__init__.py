@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING
 from dicore.errors import RunError, UsageError
 
 if TYPE_CHECKING:
+    from dicore.run.recording import collect
     from dicore.run.saved import evaluate, load
     from dicore.run.training import train
 
-__all__ = ["RunError", "UsageError", "evaluate", "load", "train"]
+__all__ = ["RunError", "UsageError", "collect", "evaluate", "load", "train"]
 
-_HOMES = {"train": "training", "load": "saved", "evaluate": "saved"}
+_HOMES = {"train": "training", "load": "saved", "evaluate": "saved", "collect": "recording"}
 
 
 def __getattr__(name: str) -> object:

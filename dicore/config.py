@@ -98,6 +98,8 @@ class RunConfig(Settings):
     env: str = ""
     preset: str | None = None
     """The preset to start from. Default: the one for the environment, if there is one."""
+    data: str | None = None
+    """A Minari dataset, by folder or id, for algorithms that learn from one."""
     seed: Whole = 0
     """Decides every random draw of the run."""
     steps: Count = 100_000

@@ -1,5 +1,6 @@
 """Run events. Trackers and the progress display implement the ones that they need."""
 
+import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from importlib.metadata import entry_points
@@ -7,7 +8,9 @@ from pathlib import Path
 
 import pluggy
 
+from dicore import registry
 from dicore.config import RunConfig
+from dicore.errors import UsageError
 
 hook = pluggy.HookimplMarker("di")
 _event = pluggy.HookspecMarker("di")
@@ -69,7 +72,10 @@ def connect(listeners: Iterable[object]) -> pluggy.HookRelay:
     manager = pluggy.PluginManager("di")
     manager.add_hookspecs(Events)
     for entry in entry_points(group="di.hooks"):
-        manager.register(entry.load()())
+        try:
+            manager.register(registry.load_entry(entry, "hook", type)())
+        except UsageError as error:  # nobody chose it for this run, so it must not stop the run
+            logging.getLogger("dicore").warning("%s It is skipped.", error)
     for listener in listeners:
         manager.register(listener)
     manager.check_pending()

@@ -8,11 +8,12 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor, nn
 
-from dicore.config import RunConfig
-from dicore.protocols import Buffer, Learner, Policy
+from dicore.config import RunConfig, Settings
+from dicore.protocols import Buffer, Learner, Policy, Step
 from dicore.spec import EnvSpec
 
 Config = TypeVar("Config", bound=RunConfig)
+Options = TypeVar("Options", bound=Settings)
 
 
 class Progress(nn.Module):
@@ -28,9 +29,24 @@ class Progress(nn.Module):
 
 
 @dataclass(frozen=True)
+class Goals:
+    """An environment's rule for any goal: (achieved, desired) -> (reward, terminated).
+
+    `terminated` is None if the environment does not say how a goal ends an episode.
+    """
+
+    judge: Callable[[Tensor, Tensor], tuple[Tensor, Tensor | None]]
+    capturable: bool
+
+
+@dataclass(frozen=True)
 class Context:
+    """When a run is only being loaded, there are no `goals` and no `read_data`."""
+
     progress: Progress
     encoder: nn.Module | None = None  # the user's own, in place of the built-in one
+    goals: Goals | None = None
+    read_data: Callable[[], Step] | None = None  # the episodes of `data=`, end to end: [rows]
 
 
 @dataclass(frozen=True)
@@ -39,6 +55,8 @@ class Agent:
     buffer: Buffer
     learner: Learner
     capture_acting: bool = False  # as `Phase.capture`, for `policy.act` and `buffer.add`
+    capture_sampling: bool = True  # false if `buffer.sample` keeps every phase on the host
+    collects: bool = True  # false if it learns from data alone; its steps are then its updates
 
 
 @dataclass(frozen=True)
@@ -50,13 +68,27 @@ class Algorithm(Generic[Config]):
     accepts: frozenset[str]  # keys of `dicore.spec.TRAITS`
     presets: Path | None = None
     defaults: Callable[[EnvSpec], Mapping[str, Any]] | None = None  # chosen from the spaces
+    needs: frozenset[str] = frozenset()  # traits without which it makes no sense
+    reads_data: bool = False
+
+
+@dataclass(frozen=True)
+class AddOn(Generic[Options]):
+    """What an entry point in `di.addons` names. Its settings are a table under its own name."""
+
+    config: type[Options]
+    wrap: Callable[[Agent, Options, EnvSpec, Context], Agent]
+    accepts: frozenset[str]
+    presets: Path | None = None
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # for algorithms with these keys
+    reads_data: bool = False
 
 
 @dataclass(frozen=True)
 class Environment:
     """What an entry point in `di.envs` names.
 
-    Each task makes a `Simulator` or a Gymnasium environment from the run's `env_args`.
+    From the run's `env_args`, a task makes a `Simulator`, a Gymnasium or a PettingZoo environment.
     The task "" is the one that the bare name stands for.
     """
 

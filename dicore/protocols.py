@@ -1,6 +1,6 @@
 """The four parts of a run, and the data that they exchange.
 
-Tensors are laid out as [time, batch, ...]; while acting there is no time axis.
+Tensors are laid out as [time, batch, (agent), ...]; while acting there is no time axis.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -17,15 +17,21 @@ Metrics = Mapping[str, Tensor]
 class Observation(NamedTuple):
     features: dict[str, Tensor]
     mask: Tensor | None = None  # true for legal choices, with the branches end to end
+    alive: Tensor | None = None  # [batch, agent], in a team
+    state: Tensor | None = None  # [batch, size], if a team's environment has a global state
+    to_play: Tensor | None = None  # [batch], where players take turns
 
 
 class Outcome(NamedTuple):
-    """What the latest step of an environment led to."""
+    """What the latest step of an environment led to.
+
+    An agent that has left keeps its last observation and flags, and earns nothing.
+    """
 
     reward: Tensor
     terminated: Tensor
     truncated: Tensor
-    last: Tensor  # the episode is over, for either reason
+    last: Tensor  # [batch]: the episode is over for everyone
     reached: Observation  # the true next observation, even at an episode's end
     observation: Observation  # what to act on now: after `last`, the start of a new episode
 
@@ -45,6 +51,7 @@ class Step(NamedTuple):
     reward: Tensor
     terminated: Tensor
     truncated: Tensor
+    first: Tensor  # an episode starts here, even if the step before was not marked `last`
     last: Tensor
     next_observation: Observation
     extras: dict[str, Tensor]

@@ -6,14 +6,14 @@ Listing imports no plugin, so a broken one fails only when it is chosen.
 import tomllib
 from dataclasses import dataclass, replace
 from functools import cache
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import EntryPoint, entry_points, version
 from pathlib import Path
 from typing import TypeVar
 
 from dicore.errors import UsageError, suggest
 
 CORE = "dicore"
-GROUPS = {"algorithm": "di.algorithms", "env": "di.envs"}
+GROUPS = {"algorithm": "di.algorithms", "addon": "di.addons", "env": "di.envs"}
 
 Record = TypeVar("Record")
 
@@ -28,6 +28,7 @@ class Listing:
     path: str = ""  # of a first-party plugin, in the repository
     requires: tuple[str, ...] = ()  # the first-party distributions that it depends on
     accepts: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()
 
 
 @cache
@@ -54,7 +55,7 @@ def listings() -> list[Listing]:
 
 def algorithms_accepting(traits: frozenset[str]) -> list[str]:
     algorithms = (row for row in catalogue() if row.kind == "algorithm")
-    return [row.name for row in algorithms if traits <= set(row.accepts)]
+    return [row.name for row in algorithms if set(row.needs) <= traits <= set(row.accepts)]
 
 
 def distribution_of(entry: EntryPoint) -> str:
@@ -77,12 +78,29 @@ def find(kind: str, name: str) -> EntryPoint:
 
 
 def load(kind: str, name: str, expected: type[Record]) -> Record:
-    entry = find(kind, name)
-    source = f"The {kind} '{name}' from {distribution_of(entry)}"
+    return load_entry(find(kind, name), kind, expected)
+
+
+def load_entry(entry: EntryPoint, kind: str, expected: type[Record]) -> Record:
+    source = f"The {kind} '{entry.name}' from {distribution_of(entry)}"
+    if (wanted := _unmet_core_requirement(entry)) is not None:
+        raise UsageError(f"{source} needs {wanted}, but this is {CORE} {version(CORE)}.")
     try:
         record = entry.load()
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise UsageError(f"{source} failed to import: {error!r}") from error
     if not isinstance(record, expected):
         raise UsageError(f"{source} should be a dicore.plugin.{expected.__name__}.")
     return record
+
+
+def _unmet_core_requirement(entry: EntryPoint) -> str | None:
+    """A plugin states the API that it was written for in its requirement on the core."""
+    from packaging.requirements import Requirement  # not at the top: listing does without it
+
+    for requirement in map(Requirement, entry.dist.requires or [] if entry.dist else []):
+        applies = requirement.marker is None or requirement.marker.evaluate({"extra": ""})
+        is_met = requirement.specifier.contains(version(CORE), prereleases=True)
+        if requirement.name == CORE and applies and not is_met:
+            return f"{CORE}{requirement.specifier}"
+    return None

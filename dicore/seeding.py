@@ -14,6 +14,7 @@ class Stream(IntEnum):
     TRAINING = 1
     EVALUATION = 2
     FINAL_EVALUATION = 3
+    RECORDING = 4
 
 
 def derive(seed: int, stream: Stream, count: int, occasion: int = 0) -> list[int]:

@@ -12,6 +12,8 @@ TRAITS = {
     "hybrid": "discrete and continuous actions together",
     "masks": "action masks",
     "images": "image observations",
+    "agents": "a team of agents",
+    "turns": "players who take turns",
 }
 
 
@@ -49,6 +51,17 @@ class EnvSpec:
     features: Mapping[str, Feature]
     action: ActionSpec
     masked: bool = False
+    agents: int = 0  # if they act at once: the length of the agent axis
+    state_size: int = 0  # if a team's environment has a global state
+    players: int = 0  # if they take turns: there is no agent axis, but a reward for each
+
+    def actors(self, copies: int) -> tuple[int, ...]:
+        """The leading axes of observations and actions."""
+        return (copies, self.agents) if self.agents else (copies,)
+
+    def earners(self, copies: int) -> tuple[int, ...]:
+        """The shape of rewards, `terminated` and `truncated`."""
+        return (copies, self.players) if self.players else self.actors(copies)
 
     @property
     def traits(self) -> frozenset[str]:
@@ -62,5 +75,7 @@ class EnvSpec:
             "hybrid": branches > 0 and dimensions > 0,
             "masks": self.masked,
             "images": any(feature.is_image for feature in self.features.values()),
+            "agents": self.agents > 0,
+            "turns": self.players > 0,
         }
         return frozenset(trait for trait, holds in present.items() if holds)

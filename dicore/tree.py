@@ -31,6 +31,11 @@ def assign(target: Tree, source: Tree) -> None:
     map_tensors(Tensor.copy_, target, source)
 
 
+def put(target: Tree, index: tuple[Tensor, ...], source: Tree) -> None:
+    """`tensor[index] = values` for every tensor, at a cost that does not depend on its size."""
+    map_tensors(lambda tensor, values: tensor.index_put_(index, values), target, source)
+
+
 def align(leading: Tensor, like: Tensor) -> Tensor:
     """Add trailing axes to `leading` until it broadcasts against `like`."""
     return leading.reshape(*leading.shape, *[1] * (like.ndim - leading.ndim))

@@ -35,7 +35,9 @@ def rows() -> Iterator[dict[str, Any]]:
                     "requires": sorted(needs & ours),
                 }
                 if kind != "env":
-                    row["accepts"] = sorted(pkgutil.resolve_name(target).accepts)
+                    record = pkgutil.resolve_name(target)
+                    row["accepts"] = sorted(record.accepts)
+                    row["needs"] = sorted(getattr(record, "needs", ()))
                 yield row
 
 

@@ -98,7 +98,7 @@ def test_discrete_start_is_honoured():
 
 def test_infinite_bounds_are_refused_by_sac_and_passed_through_for_ppo():
     factory = fixed(action_space=spaces.Box(-np.inf, np.inf, (1,)))
-    with pytest.raises(dicore.UsageError, match=r"sac cannot take .*infinite bounds.*can: .*ppo"):
+    with pytest.raises(dicore.UsageError, match=r"sac cannot take .*infinite bounds.*there: .*ppo"):
         dicore.train("sac", factory)
     with assembled("ppo", factory, horizon=1, copies=1, initial_std=1e-9) as parts:
         nn.init.zeros_(parts.agent.policy.head.weight)

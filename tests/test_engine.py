@@ -117,7 +117,7 @@ def test_the_graph_given_to_cuda_computes_the_step():
 def test_captured_steps_stay_on_their_device(algorithm, env, settings):
     meta = torch.device("meta")
     plan = plan_from_python(algorithm, env, None, settings | {"engine": "eager"})
-    agent, progress = build_agent(plan.algorithm, plan.config, plan.source.spec, None, meta)
+    agent, progress = build_agent(plan, meta)
     parts = Assembly(plan, agent, progress, plan.source.open(plan.config.copies, meta), meta)
     for trace in trace_all(parts.functions()[0]).values():
         assert {tensor.device for tensor in trace.inputs} == {meta}

@@ -184,7 +184,7 @@ def test_a_loaded_policy_acts_in_the_envs_units_and_obeys_masks():
     )
     masked = dicore.load(dicore.train("dqn", fixed(info={"action_mask": [1, 1]}), **TINY).run_dir)
     assert (masked.act(0, mask=[1, 0]), masked.act(0, mask=[0, 1])) == (0, 1)
-    with pytest.raises(dicore.UsageError, match=r"one observation from Discrete\(1\)"):
+    with pytest.raises(dicore.UsageError, match=r"one of the observations Discrete\(1\)"):
         masked.act([1, 2])
 
 

@@ -24,6 +24,8 @@ def list_plugins(kind: str | None, as_json: bool) -> None:
     console = Console()
     console.print(table)
     if kind != "algorithms":
-        console.print("\nAn environment can also be gym:ID, or your own as file.py:NAME.")
+        console.print(
+            "\nAn environment can also be gym:ID, pettingzoo:ID, or your own as file.py:NAME."
+        )
     if not all(row.installed for row in rows):
         console.print("Add what is missing with: di install NAME")

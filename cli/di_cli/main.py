@@ -23,6 +23,11 @@ app = typer.Typer(
 Json = Annotated[bool, Option("--json", help="Print JSON on stdout, and all else on stderr.")]
 
 
+class Template(StrEnum):
+    algorithm = "algorithm"
+    env = "env"
+
+
 class Kind(StrEnum):
     algorithms = "algorithms"
     envs = "envs"
@@ -54,7 +59,7 @@ def run(
     dry_run: Annotated[bool, Option("--dry-run", help="Only print the resolved config.")] = False,
     json: Json = False,
 ) -> None:
-    """Train an agent. ENV is a name from `di list`, gym:ID or file.py:NAME."""
+    """Train an agent. ENV is a name from `di list`, gym:ID, pettingzoo:ID or file.py:NAME."""
     from di_cli import running
 
     flags = {"steps": steps, "stop_at": stop_at, "engine": engine, "device": device}
@@ -72,6 +77,21 @@ def evaluate(
     from di_cli import running
 
     running.evaluate(run, env, episodes, json)
+
+
+@app.command()
+def collect(
+    run: Annotated[Path, Argument(help="A run folder.")],
+    episodes: Annotated[int, Option(metavar="N", help="How many to record.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder for the dataset.")],
+    env: Annotated[str | None, Option(help="Default: the one that it trained in.")] = None,
+    explore: Annotated[bool, Option("--explore", help="Act as in training, not greedily.")] = False,
+    random_share: Annotated[float, Option(help="The share of episodes played at random.")] = 0,
+) -> None:
+    """Record a trained agent's episodes as a Minari dataset."""
+    from di_cli import running
+
+    running.collect(run, episodes, out, env, explore, random_share)
 
 
 @app.command("list")
@@ -103,6 +123,24 @@ def install(
     from di_cli import installing
 
     installing.install(names or [], everything, source)
+
+
+@app.command()
+def new(kind: Template, name: Annotated[str, Argument(help="As in: di run NAME")]) -> None:
+    """Start a plugin of your own in ./NAME: working, tested and ready to publish."""
+    from di_cli import authoring
+
+    authoring.new(kind, name)
+
+
+@app.command()
+def check(
+    name: Annotated[str, Argument(help="An algorithm, ALGO+ADDON or an environment.")],
+) -> None:
+    """Run the conformance suite on an installed plugin."""
+    from di_cli import authoring
+
+    authoring.check(name)
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""`di run` and `di eval`."""
+"""`di run`, `di eval` and `di collect`."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from typing import Any, TextIO
 from di_cli.display import make_display
 from dicore.config import FILE_FORMATS, Layer, merge, parse_overrides, read_file, to_toml
 from dicore.errors import UsageError
-from dicore.run import saved
+from dicore.run import recording, saved
 from dicore.run.folder import RunFolder
 from dicore.run.plan import make_plan
 from dicore.run.training import execute
@@ -61,6 +61,16 @@ def evaluate(run: Path, env: str | None, episodes: int | None, as_json: bool) ->
         print(f"Mean return {score.return_mean:.1f} over {score.episodes} episodes ({spread})")
         if as_json:
             print(json.dumps(asdict(score)), file=stdout)
+
+
+def collect(
+    run: Path, episodes: int, out: Path, env: str | None, explore: bool, random_share: float
+) -> None:
+    score = recording.collect(
+        run, out, episodes, env=env, explore=explore, random_share=random_share
+    )
+    print(f"Recorded {score.episodes} episodes, with a mean return of {score.return_mean:.1f}.")
+    print(f"Learn from them with: {shlex.quote(f'data={out}')}")
 
 
 def _read_words(words: list[str]) -> Layer:

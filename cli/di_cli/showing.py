@@ -9,44 +9,54 @@ from rich.text import Text
 
 from dicore import registry
 from dicore.adapters.source import EnvSource
-from dicore.config import describe
+from dicore.config import Settings, describe
 from dicore.errors import UsageError, suggest
-from dicore.plugin import Environment
-from dicore.run.plan import load_algorithm, read_presets
+from dicore.plugin import AddOn, Environment
+from dicore.run.recipe import Recipe
 from dicore.spec import TRAITS
 
 
 def show(name: str) -> None:
     rows = {row.name: row for row in registry.listings()}
-    row = rows.get(name.partition(":")[0])
+    row = rows.get(name.partition(":")[0].partition("+")[0])
     if row is None and ":" not in name:
         raise UsageError(f"Unknown name '{name}'. {suggest(name, rows)}")
     if row is not None:
         print(f"{row.name}: {row.summary} ({row.distribution})\n")
-    if row is not None and not row.installed:
+    if row is None or (row.installed and row.kind == "env"):
+        _show_env(name, is_plugin=row is not None)
+    elif not row.installed:
         facts = [("accepts", _traits(row.accepts))] if row.accepts else []
         _print_table([*facts, ("install", f"di install {row.name}")])
-    elif row is not None and row.kind == "algorithm":
-        _show_algorithm(name)
+    elif row.kind == "addon":
+        _print_settings(registry.load("addon", name, AddOn).config, f"{name}.")
+        print(f"\nAdd it to an algorithm: di run ALGO+{name} ENV")
     else:
-        _show_env(name, is_plugin=row is not None)
+        _show_algorithm(Recipe(name))
 
 
-def _show_algorithm(name: str) -> None:
-    algorithm = load_algorithm(name)
+def _show_algorithm(recipe: Recipe) -> None:
     presets = [
         f"{preset} (for {', '.join(settings['envs'])})" if settings.get("envs") else preset
-        for preset, settings in read_presets(algorithm).items()
+        for preset, settings in recipe.presets().items()
     ]
-    _print_table([("accepts", _traits(algorithm.accepts)), ("presets", "\n".join(presets))])
-    settings = [
-        (key, "none" if default is None else json.dumps(default), text)
-        for key, default, text in describe(algorithm.config)
-        if key not in ("algorithm", "env")
-    ]
+    facts = {
+        "accepts": _traits(recipe.accepts),
+        "needs": _traits(recipe.algorithm.needs),
+        "presets": "\n".join(presets),
+    }
+    _print_table((label, fact) for label, fact in facts.items() if fact)
     print()
-    _print_table(settings)
-    print(f"\nPresets and spaces change these defaults. See: di run {name} ENV --dry-run")
+    _print_settings(recipe.config)
+    print(f"\nPresets and spaces change these defaults. See: di run {recipe.name} ENV --dry-run")
+
+
+def _print_settings(schema: type[Settings], prefix: str = "") -> None:
+    _print_table(
+        (key, "none" if default is None else json.dumps(default), text)
+        for key, default, text in describe(schema, prefix)
+        if key not in ("algorithm", "env")
+    )
 
 
 def _show_env(name: str, is_plugin: bool) -> None:

@@ -1,4 +1,4 @@
-"""Turn Gymnasium environments and torch simulators into the `Env` protocol.
+"""Turn Gymnasium and PettingZoo environments, and torch simulators, into the `Env` protocol.
 
-The modules that worker processes need (`codec`, `games`, `block`) do not import torch.
+The modules that worker processes need (`block`, and all that it imports) do not import torch.
 """

@@ -4,21 +4,27 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+import gymnasium
 import numpy as np
 
 from dicore.adapters.codec import Frame, blank_frame
-from dicore.adapters.games import as_game
+from dicore.adapters.games import Game, GymnasiumGame
+from dicore.adapters.pettingzoo_games import from_pettingzoo
 from dicore.errors import RunError
 from dicore.spec import EnvSpec
+
+
+def as_game(env: object) -> Game:
+    return GymnasiumGame(env) if isinstance(env, gymnasium.Env) else from_pettingzoo(env)
 
 
 class Sheet:
     """The arrays that copies write their outcomes to, a row for each."""
 
     def __init__(self, spec: EnvSpec, copies: int) -> None:
-        self.reward = np.zeros(copies, np.float32)
-        self.terminated = np.zeros(copies, bool)
-        self.truncated = np.zeros(copies, bool)
+        self.reward = np.zeros(spec.earners(copies), np.float32)
+        self.terminated = np.zeros(spec.earners(copies), bool)
+        self.truncated = np.zeros(spec.earners(copies), bool)
         self.last = np.zeros(copies, bool)
         self.reached = blank_frame(spec, copies)
         self.observation = blank_frame(spec, copies)

@@ -30,6 +30,7 @@ class FeatureCodec:
         shape = space.shape or ()
         is_wide = len(shape) in (3, 4) and sorted(shape)[-2] >= SMALLEST_FLOAT_IMAGE
         self.is_image = (is_pixels and len(shape) in (2, 3, 4)) or (is_box and is_wide)
+        self.channels_are_last = len(shape) > 2 and shape[-1] <= shape[-3]  # the shorter end
         if self.is_image:
             shape = self._channels_first(np.empty(shape, np.uint8)).shape
         else:
@@ -45,10 +46,17 @@ class FeatureCodec:
             raise ValueError(f"the observation {value} is outside {self.space}")
         return np.asarray(spaces.flatten(self.space, value))
 
-    @staticmethod
-    def _channels_first(image: np.ndarray) -> np.ndarray:
-        # Of the last three axes, the channels are on the shorter end; stacked frames join them.
-        if image.ndim > 2 and image.shape[-1] <= image.shape[-3]:
+    def decode(self, values: np.ndarray) -> Any:
+        if not isinstance(self.space, spaces.Box):
+            return spaces.unflatten(self.space, values)
+        if self.is_image and self.channels_are_last:
+            *stack, height, width, channels = self.space.shape
+            values = np.moveaxis(values.reshape(*stack, channels, height, width), -3, -1)
+        return _as_member(self.space, values)
+
+    def _channels_first(self, image: np.ndarray) -> np.ndarray:
+        """Stacked frames join the channels."""
+        if self.channels_are_last:
             image = np.moveaxis(image, -1, -3)
         return image.reshape(-1, *image.shape[-2:])
 
@@ -101,7 +109,9 @@ class ActionCodec:
 class Codec:
     """Both directions for one agent. It needs the spaces alone, so a saved run can rebuild it."""
 
-    def __init__(self, observation_space: AnySpace, action_space: AnySpace, masked: bool) -> None:
+    def __init__(
+        self, observation_space: AnySpace, action_space: AnySpace, masked: bool, players: int = 0
+    ) -> None:
         self.observation_space = observation_space
         self.actions = ActionCodec(action_space)
         self.features = {
@@ -114,7 +124,7 @@ class Codec:
         }
         if masked and not self.actions.spec.choices:
             raise UsageError("The environment gives an action mask, but has no discrete actions.")
-        self.spec = EnvSpec(features, self.actions.spec, masked)
+        self.spec = EnvSpec(features, self.actions.spec, masked, players=players)
 
     def __str__(self) -> str:
         masks = " with masks" if self.spec.masked else ""
@@ -132,6 +142,14 @@ class Codec:
             frame["mask"] = self._encode_mask(mask)
         return frame
 
+    def decode_observation(self, frame: Frame) -> Any:
+        parts = {route: part.decode(frame[name]) for name, (route, part) in self.features.items()}
+        values = (
+            parts[route] if route in parts else _as_member(space, frame["mask"])
+            for route, space in leaves(self.observation_space)
+        )
+        return assemble(self.observation_space, values)
+
     def decode_action(self, row: np.ndarray) -> Any:
         return self.actions.decode(row)
 
@@ -140,11 +158,13 @@ class Codec:
             "observation": to_json(self.observation_space),
             "action": to_json(self.actions.space),
             "masked": self.spec.masked,
+            "players": self.spec.players,
         }
 
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> "Codec":
-        return Codec(from_json(data["observation"]), from_json(data["action"]), data["masked"])
+        observations, actions = from_json(data["observation"]), from_json(data["action"])
+        return Codec(observations, actions, data["masked"], data["players"])
 
     def _encode_mask(self, mask: Any) -> np.ndarray:
         size = sum(self.spec.action.choices)
@@ -157,13 +177,24 @@ class Codec:
 
 
 def blank_frame(spec: EnvSpec, copies: int) -> Frame:
+    actors = spec.actors(copies)
     frame = {
-        FEATURE + name: np.zeros((copies, *feature.shape), feature.dtype)
+        FEATURE + name: np.zeros((*actors, *feature.shape), feature.dtype)
         for name, feature in spec.features.items()
     }
     if spec.masked:
-        frame["mask"] = np.ones((copies, sum(spec.action.choices)), bool)
+        frame["mask"] = np.ones((*actors, sum(spec.action.choices)), bool)
+    if spec.agents:
+        frame["alive"] = np.zeros(actors, bool)
+    if spec.state_size:
+        frame["state"] = np.zeros((copies, spec.state_size), np.float32)
+    if spec.players:
+        frame["to_play"] = np.zeros(copies, np.int64)
     return frame
+
+
+def has_mask(observation: Any, info: Mapping[str, Any]) -> bool:
+    return MASK_KEY in info or (isinstance(observation, Mapping) and MASK_KEY in observation)
 
 
 def _is_real(space: AnySpace) -> bool:

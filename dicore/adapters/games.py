@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, Protocol
 import gymnasium
 import numpy as np
 
-from dicore.adapters.codec import MASK_KEY, Codec, Frame
+from dicore.adapters.codec import MASK_KEY, Codec, Frame, has_mask
+from dicore.adapters.team_codec import TeamCodec
 from dicore.errors import UsageError
 
 
@@ -20,7 +21,7 @@ class Move(NamedTuple):
 
 class Game(Protocol):
     @property
-    def codec(self) -> Codec: ...
+    def codec(self) -> Codec | TeamCodec: ...
 
     def reset(self, seed: int | None) -> Frame: ...
 
@@ -38,8 +39,7 @@ class GymnasiumGame:
             raise UsageError("The environment's reset() should return (observation, info).")
         observation, info = start
         self._has_mask_method = env.has_wrapper_attr("action_masks")
-        in_observation = isinstance(observation, Mapping) and MASK_KEY in observation
-        masked = self._has_mask_method or in_observation or MASK_KEY in info
+        masked = self._has_mask_method or has_mask(observation, info)
         self.codec = Codec(env.observation_space, env.action_space, masked)
 
     def reset(self, seed: int | None) -> Frame:
@@ -61,9 +61,3 @@ class GymnasiumGame:
         if mask is None and self._has_mask_method:
             mask = self.env.get_wrapper_attr("action_masks")()
         return self.codec.encode_observation(observation, mask)
-
-
-def as_game(env: object) -> Game:
-    if isinstance(env, gymnasium.Env):
-        return GymnasiumGame(env)
-    raise UsageError(f"Expected a Gymnasium environment, but got {type(env).__name__}.")

@@ -22,6 +22,12 @@ def as_observation(frame: Frame) -> Observation:
     return Observation(features, **fields)
 
 
+def as_frame(observation: Observation) -> Frame:
+    fields = observation._asdict()
+    fields |= {FEATURE + name: values for name, values in fields.pop("features").items()}
+    return {name: values.numpy() for name, values in fields.items() if values is not None}
+
+
 def as_outcome(sheet: Sheet) -> Outcome:
     return Outcome(
         reward=torch.from_numpy(sheet.reward),

@@ -8,9 +8,10 @@ from torch import Tensor, nn
 
 from dicore import tree
 from dicore.adapters.block import Sheet
-from dicore.adapters.codec import Codec
+from dicore.adapters.codec import ActionCodec, Codec
 from dicore.adapters.host import as_outcome
 from dicore.adapters.spaces import AnySpace
+from dicore.adapters.team_codec import IDENTITY, TeamCodec
 from dicore.protocols import Observation
 
 
@@ -21,6 +22,9 @@ class Simulator(ABC):
     action_space: AnySpace
     time_limit: int
     masked = False
+    agents = 0  # in a team, each of whom has the spaces above
+    state_size = 0
+    players = 0
 
     @abstractmethod
     def initial(self, copies: int, device: torch.device) -> Tensor:
@@ -35,10 +39,18 @@ class Simulator(ABC):
         """The next state, the reward and whether the episode terminated.
 
         `action` is a row as in `ActionSpec`, with continuous values in the space's own units.
+        A team has a reward for each agent, as players do. All of them end together.
         """
 
-    def codec(self) -> Codec:
-        return Codec(self.observation_space, self.action_space, self.masked)
+    def judge_goal(self, achieved: Tensor, desired: Tensor) -> tuple[Tensor, Tensor]:
+        """The reward and termination under any goal, if the observation has goals."""
+        raise NotImplementedError
+
+    def codec(self) -> Codec | TeamCodec:
+        one = Codec(self.observation_space, self.action_space, self.masked, self.players)
+        if not self.agents:
+            return one
+        return TeamCodec({f"agent_{n}": one for n in range(self.agents)}, self.state_size)
 
 
 class NativeEnv(nn.Module):
@@ -48,14 +60,13 @@ class NativeEnv(nn.Module):
         super().__init__()
         self.simulator = simulator
         self.copies = copies
-        codec = simulator.codec()
-        self.spec = codec.spec
+        self.spec = simulator.codec().spec
         self.state = nn.Buffer(simulator.initial(copies, device).clone())
         self.age = nn.Buffer(torch.zeros(copies, dtype=torch.long, device=device))
         blank = as_outcome(Sheet(self.spec, copies))
         on_device = tree.map_tensors(lambda tensor: tensor.to(device), blank)
         self.outcome = tree.register(self, "outcome", on_device)
-        actions = codec.actions
+        actions = ActionCodec(simulator.action_space)
         self._units = [
             torch.tensor(values, dtype=torch.float32, device=device)
             for values in (actions.offset, actions.scale, actions.low, actions.high)
@@ -66,7 +77,7 @@ class NativeEnv(nn.Module):
         """All copies draw from torch's global generator, which the run has seeded."""
         self.state.copy_(self.simulator.initial(self.copies, self.state.device))
         self.age.zero_()
-        tree.assign(self.outcome.observation, self.simulator.observe(self.state))
+        tree.assign(self.outcome.observation, self._observe(self.state))
 
     def step(self, action: Tensor) -> None:
         simulator, outcome = self.simulator, self.outcome
@@ -75,18 +86,29 @@ class NativeEnv(nn.Module):
         truncated = age >= simulator.time_limit
         last = terminated | truncated
         outcome.reward.copy_(reward)
-        outcome.terminated.copy_(terminated)
-        outcome.truncated.copy_(truncated)
+        outcome.terminated.copy_(tree.align(terminated, reward))
+        outcome.truncated.copy_(tree.align(truncated, reward))
         outcome.last.copy_(last)
-        tree.assign(outcome.reached, simulator.observe(state))
+        tree.assign(outcome.reached, self._observe(state))
 
         fresh = simulator.initial(self.copies, state.device)
         self.state.copy_(tree.where(last, fresh, state))
         self.age.copy_(age * ~last)
-        tree.assign(outcome.observation, simulator.observe(self.state))
+        tree.assign(outcome.observation, self._observe(self.state))
 
     def close(self) -> None:
         """Nothing is held open."""
+
+    def _observe(self, state: Tensor) -> Observation:
+        observation = self.simulator.observe(state)
+        features = observation.features
+        if self.spec.agents:
+            identities = torch.eye(self.spec.agents, device=state.device)
+            features = features | {IDENTITY: identities.expand(self.copies, -1, -1)}
+            if observation.alive is None:
+                everyone = torch.ones_like(self.outcome.terminated)
+                observation = observation._replace(alive=everyone)
+        return observation._replace(features={name: features[name] for name in self.spec.features})
 
     def _to_own_units(self, action: Tensor) -> Tensor:
         if self._in_own_units:

@@ -11,15 +11,18 @@ import gymnasium
 import torch
 
 from dicore import registry
-from dicore.adapters.block import Block
-from dicore.adapters.games import as_game
+from dicore.adapters.block import Block, as_game
+from dicore.adapters.codec import Codec
+from dicore.adapters.goals import goals_of
 from dicore.adapters.host import HostEnv
 from dicore.adapters.native import NativeEnv, Simulator
+from dicore.adapters.pettingzoo_games import pettingzoo_factory
+from dicore.adapters.team_codec import TeamCodec
 from dicore.adapters.user_file import make_from_file
 from dicore.adapters.vector import VectorStepper
 from dicore.adapters.workers import WorkerPool
 from dicore.errors import UsageError, suggest
-from dicore.plugin import Environment
+from dicore.plugin import Environment, Goals
 from dicore.protocols import Env
 from dicore.seeding import preserved_rngs
 
@@ -36,10 +39,14 @@ class EnvSource:
         _check_arguments(factory, arguments)
         self._make = partial(factory, **arguments)
         self.simulator: Simulator | None = None
+        self.codec: Codec | TeamCodec
+        self.goals: Goals | None = None
         self.own_copies: int | None = None  # a vector environment comes with its number
         try:
             with preserved_rngs():
-                self._inspect(self._make())
+                env_made = self._make()
+                self._inspect(env_made)
+                self.goals = goals_of(env_made)
         except UsageError:
             raise
         except Exception as error:
@@ -93,6 +100,8 @@ def _locate(env: str | Factory) -> tuple[str, Factory]:
     family, _, task = env.partition(":")
     if family == "gym":
         return env, _gymnasium_factory(task)
+    if family == "pettingzoo":
+        return env, pettingzoo_factory(task)
     tasks = registry.load("env", family, Environment).tasks
     if task not in tasks:
         names = [f"{family}:{name}".rstrip(":") for name in tasks]

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, utils
 
 from dicore.adapters.block import Sheet, write_row
-from dicore.adapters.codec import MASK_KEY, Codec
+from dicore.adapters.codec import MASK_KEY, Codec, has_mask
 from dicore.errors import UsageError
 
 
@@ -22,9 +22,7 @@ class VectorStepper:
                 "same-step autoreset, or give a single environment and set copies=N."
             )
         observations, info = env.reset(seed=0)
-        masked = MASK_KEY in info or (
-            isinstance(observations, Mapping) and MASK_KEY in observations
-        )
+        masked = has_mask(observations, info)
         self.codec = Codec(env.single_observation_space, env.single_action_space, masked)
         self.sheet = Sheet(self.codec.spec, env.num_envs)
 

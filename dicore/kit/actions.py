@@ -43,6 +43,18 @@ def epsilon_greedy(values: Tensor, epsilon: Tensor) -> Tensor:
     return torch.where(explores & (values > ILLEGAL), lottery, values).argmax(-1)
 
 
+def as_input(action: Tensor, spec: ActionSpec) -> Tensor:
+    """An action as a network's input: one-hot choices, then values as the environment got them."""
+    parts = [
+        action[..., branch, None] == torch.arange(size, device=action.device)
+        for branch, size in enumerate(spec.choices)
+    ]
+    if spec.dimensions:
+        values = action[..., spec.branches :]
+        parts.append(values.clamp(-1, 1) if spec.bounded else values)
+    return torch.cat([part.float() for part in parts], -1)
+
+
 def gaussian_log_prob(noise: Tensor, log_std: Tensor) -> Tensor:
     """The log density of `mean + noise * std`, in each dimension."""
     return -0.5 * noise.square() - log_std - HALF_LOG_TWO_PI

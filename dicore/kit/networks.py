@@ -15,11 +15,14 @@ from dicore.errors import UsageError
 from dicore.spec import Feature
 
 
-class Tanh(nn.Module):
+def quick_tanh(values: Tensor) -> Tensor:
     """Within 2e-7 of `torch.tanh`, which is several times slower on a CPU."""
+    return 2 * torch.sigmoid(2 * values) - 1
 
+
+class Tanh(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
-        return 2 * torch.sigmoid(2 * values) - 1
+        return quick_tanh(values)
 
 
 ACTIVATIONS = {"relu": nn.ReLU, "tanh": Tanh, "silu": nn.SiLU}

@@ -27,12 +27,14 @@ class Normaliser(nn.Module):
         return normalised * self.std + self.mean
 
     @torch.no_grad()
-    def update(self, values: Tensor) -> None:
-        """Merge in a batch, by the parallel formula of Chan et al."""
+    def update(self, values: Tensor, counted: Tensor | None = None) -> None:
+        """Merge in a batch, or its `counted` rows, by the parallel formula of Chan et al."""
         rows = values.reshape(-1, *self.mean.shape)
-        share = (len(rows) / self.count.add_(len(rows))).float()
-        batch_mean = rows.mean(0)
-        batch_variance = (rows - batch_mean).square().mean(0)
+        counts = rows.new_ones(len(rows)) if counted is None else counted.flatten().float()
+        weights = tree.align(counts / counts.sum(), rows)
+        share = (counts.sum() / self.count.add_(counts.sum())).float()
+        batch_mean = (weights * rows).sum(0)
+        batch_variance = (weights * (rows - batch_mean).square()).sum(0)
         shift = batch_mean - self.mean
         kept = (1 - share) * (self.std.square() + share * shift.square())
         self.std.copy_((kept + share * batch_variance).sqrt().clamp(min=1e-4))
@@ -60,7 +62,7 @@ class ObservationNormaliser(nn.Module):
 
     def update(self, observation: Observation) -> None:
         for name, part in self.by_name.items():
-            part.update(observation.features[name])
+            part.update(observation.features[name], observation.alive)
 
 
 class RewardScaler(nn.Module):

@@ -2,13 +2,18 @@
 
 from collections.abc import Callable
 
+from torch import Tensor
+
+from dicore import tree
 from dicore.config import Count, Whole
-from dicore.kit.optim import GradientConfig, TargetConfig
+from dicore.kit import returns
+from dicore.kit.optim import DiscountedConfig, TargetConfig
 from dicore.kit.replay import ReplayConfig
-from dicore.protocols import Buffer, Metrics, Phase
+from dicore.kit.teams import present
+from dicore.protocols import Buffer, Metrics, Phase, Sample
 
 
-class OffPolicyConfig(GradientConfig):
+class OffPolicyConfig(DiscountedConfig):
     batch_size: Count = 256
     """Windows sampled for each update."""
     updates_per_cycle: Count = 1
@@ -19,6 +24,15 @@ class OffPolicyConfig(GradientConfig):
     """Rewards that a target sums before it bootstraps."""
     replay: ReplayConfig = ReplayConfig()
     target: TargetConfig = TargetConfig()
+
+    def n_step_targets(self, sample: Sample, later_value: Tensor) -> Tensor:
+        """`later_value` is that of `next_observation[n_step - 1:]`, and may have further axes."""
+        steps = sample.steps
+        terms = returns.n_step(
+            steps.reward, steps.terminated, present(sample), self.discount, self.n_step
+        )
+        rewards, bootstrap = (tree.align(term, later_value) for term in terms)
+        return rewards + bootstrap * later_value
 
     def update_phase(self, update: Callable[[Buffer], Metrics]) -> Phase:
         return Phase("update", update, self.updates_per_cycle, self.warm_up, capture=True)

@@ -16,10 +16,8 @@ Network = TypeVar("Network", bound=nn.Module)
 
 
 class GradientConfig(RunConfig):
-    """The settings of any algorithm that trains networks on discounted returns."""
+    """The settings of any algorithm that trains networks."""
 
-    discount: Fraction = 0.99
-    """The weight of the next step's reward against this one's."""
     learning_rate: Positive = 3e-4
     """Adam's step size."""
     anneal: bool = False
@@ -33,6 +31,11 @@ class GradientConfig(RunConfig):
     ) -> "Adam":
         annealing = progress if self.anneal else None
         return Adam(parameters, self.learning_rate, self.max_grad_norm, annealing, epsilon)
+
+
+class DiscountedConfig(GradientConfig):
+    discount: Fraction = 0.99
+    """The weight of the next step's reward against this one's."""
 
 
 class Adam(nn.Module):

@@ -33,18 +33,24 @@ class ReplayConfig(Settings):
             self.refuse_changed("alpha", "beta", because="unless 'prioritised' is true")
         return self
 
-    def build(self, batch_size: int, progress: Progress, window: int = 1) -> "Replay":
+    def build(
+        self, batch_size: int, progress: Progress, window: int = 1, lead: int = 0
+    ) -> "Replay":
         if self.prioritised:
-            return PrioritisedReplay(self, batch_size, progress, window)
-        return Replay(self.capacity, batch_size, window)
+            return PrioritisedReplay(self, batch_size, progress, window, lead)
+        return Replay(self.capacity, batch_size, window, lead)
 
 
 class Replay(nn.Module):
-    """A ring for each copy. A sampled window stops at its episode's end and at the newest step."""
+    """A ring for each copy. A sampled window stops at its episode's end and at the newest step.
 
-    def __init__(self, capacity: int, batch_size: int, window: int = 1) -> None:
+    A window comes after the `lead` steps that precede it, padded where the episode began later.
+    """
+
+    def __init__(self, capacity: int, batch_size: int, window: int = 1, lead: int = 0) -> None:
         super().__init__()
-        self.capacity, self.batch_size, self.window = capacity, batch_size, window
+        self.capacity, self.batch_size = capacity, batch_size
+        self.window, self.lead = window, lead
         self.written = nn.Buffer(torch.zeros(1, dtype=torch.long))
 
     def allocate(self, example: Step) -> None:
@@ -53,9 +59,14 @@ class Replay(nn.Module):
         steps = allocate_steps(example, self.rows, "replay buffer", "replay.capacity")
         self.steps = tree.register(self, "steps", steps)
 
+    def adopt(self, steps: Step) -> None:
+        """In place of `allocate`: start full, with these very tensors."""
+        self.steps = steps
+        self.rows, self.copies = steps.last.shape
+        self.written.fill_(self.rows)
+
     def add(self, step: Step) -> None:
-        row = self.written % self.rows
-        tree.map_tensors(lambda ring, new: ring.index_put_((row,), new), self.steps, step)
+        tree.put(self.steps, (self.written % self.rows,), step)
         self.written.add_(1)
 
     def sample(self) -> Sample:
@@ -69,20 +80,28 @@ class Replay(nn.Module):
     def windows(self, key: Tensor) -> Sample:
         """The windows that start at these steps. A key is `time * copies + copy`."""
         start, copy = key // self.copies, key % self.copies
-        offsets = torch.arange(self.window, device=key.device)[:, None]
-        times = start + offsets
-        stops = self.steps.last[times % self.rows, copy] | (times + 1 >= self.written)
-        furthest = torch.where(stops, offsets, self.window - 1).amin(0)
-        rows = (start + torch.minimum(offsets, furthest)) % self.rows
-        steps = tree.select(self.steps, (rows, copy))
-        return Sample(steps, offsets <= furthest, torch.ones_like(key, dtype=torch.float32), key)
+        offsets = torch.arange(-self.lead, self.window, device=key.device)[:, None]
+        times, kept = start + offsets, offsets
+        if self.window > 1:
+            stops = self._ends_at(times, copy) | (times + 1 >= self.written)
+            kept = kept.minimum(offsets.where(stops & (offsets >= 0), self.window).amin(0))
+        if self.lead:
+            stops = self._ends_at(times - 1, copy) | (times <= (self.written - self.rows).relu())
+            kept = kept.maximum(offsets.where(stops & (offsets <= 0), -self.lead).amax(0))
+        steps = tree.select(self.steps, ((start + kept) % self.rows, copy))
+        valid = (kept == offsets).expand_as(times)
+        return Sample(steps, valid, torch.ones_like(key, dtype=torch.float32), key)
+
+    def _ends_at(self, times: Tensor, copy: Tensor) -> Tensor:
+        steps = self.steps
+        return steps.last[times % self.rows, copy] | steps.first[(times + 1) % self.rows, copy]
 
 
 class PrioritisedReplay(Replay):
     def __init__(
-        self, config: ReplayConfig, batch_size: int, progress: Progress, window: int
+        self, config: ReplayConfig, batch_size: int, progress: Progress, window: int, lead: int
     ) -> None:
-        super().__init__(config.capacity, batch_size, window)
+        super().__init__(config.capacity, batch_size, window, lead)
         self.alpha, self.beta = config.alpha, config.beta
         self.progress = progress
         self.highest = nn.Buffer(torch.tensor(1.0))  # with the exponent applied, as in the tree

@@ -52,6 +52,18 @@ def n_step(
     return rewards, bootstrap
 
 
+def squash(values: Tensor, epsilon: float = 1e-3) -> Tensor:
+    """Shrink values to about their square root (Pohlen et al., 2018)."""
+    return values.sign() * ((values.abs() + 1).sqrt() - 1) + epsilon * values
+
+
+def unsquash(squashed: Tensor, epsilon: float = 1e-3) -> Tensor:
+    # The quadratic's root, in the form that does not cancel in float32.
+    shifted = squashed.abs() + 1 + epsilon
+    root = 2 * shifted / (1 + (1 + 4 * epsilon * shifted).sqrt())
+    return squashed.sign() * (root.square() - 1)
+
+
 def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
     """Use this in place of `values[mask].mean()`, whose shape depends on the data."""
     weights = tree.align(weights, values).expand_as(values)

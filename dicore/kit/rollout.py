@@ -21,7 +21,7 @@ class Rollout(nn.Module):
         self.steps = tree.register(self, "steps", steps)
 
     def add(self, step: Step) -> None:
-        tree.map_tensors(lambda rows, new: rows.index_put_((self.head,), new), self.steps, step)
+        tree.put(self.steps, (self.head,), step)
         self.head.add_(1).remainder_(self.horizon)
 
     def sample(self) -> Sample:

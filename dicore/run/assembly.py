@@ -10,34 +10,30 @@ import torch
 from torch import nn
 
 from dicore import engine
-from dicore.config import RunConfig
+from dicore.adapters.datasets import read_dataset
 from dicore.engine import StepFunction
 from dicore.engine.cpu import CompileError
 from dicore.errors import UsageError
-from dicore.plugin import Agent, Algorithm, Context, Progress
+from dicore.plugin import Agent, Context, Progress
 from dicore.protocols import Env, Metrics, Phase
 from dicore.run import machine
 from dicore.run.collector import Collector
 from dicore.run.loop import Loop
 from dicore.run.plan import Plan
 from dicore.seeding import Stream, derive, preserved_rngs, seeded
-from dicore.spec import EnvSpec
 
 CPU = torch.device("cpu")
 LONGEST_STRIDE = 4  # a longer one saves little more, and takes longer to compile
 
 
-def build_agent(
-    algorithm: Algorithm[RunConfig],
-    config: RunConfig,
-    spec: EnvSpec,
-    encoder: nn.Module | None,
-    device: torch.device = CPU,
-) -> tuple[Agent, Progress]:
+def build_agent(plan: Plan, device: torch.device = CPU) -> tuple[Agent, Progress]:
     """An untrained agent, whose buffer is not yet allocated."""
+    config, source = plan.config, plan.source
+    read_data = partial(read_dataset, config.data, source.codec, device) if config.data else None
     with device:
         progress = Progress(config.steps)
-        agent = algorithm.build(config, spec, Context(progress, encoder))
+        context = Context(progress, plan.encoder, source.goals, read_data)
+        agent = plan.recipe.build(config, source.spec, context)
     modules_of(agent).eval()
     return agent, progress
 
@@ -61,12 +57,16 @@ class Assembly:
         self.agent, self.env, self.device = agent, env, device
         self.collector = Collector(env, agent.policy, agent.buffer, progress)
         # Steps in one call: a quarter of a compiled step's time goes on making the call.
-        self.stride = math.gcd(self.config.horizon, LONGEST_STRIDE) if env.capturable else 1
+        is_one_graph = env.capturable and agent.capture_acting
+        self.stride = math.gcd(self.config.horizon, LONGEST_STRIDE) if is_one_graph else 1
         self.phases = agent.learner.phases()
         names = [phase.name for phase in self.phases]
         if len(set(names)) < len(names):
             raise UsageError(f"The learner's phases need distinct names, but have {names}.")
-        self.engine = machine.choose_engine(self.config, self.phases, device)
+        can_capture = bool(self.functions()[0])
+        self.engine = (
+            machine.choose_engine(self.config, self.phases, device) if can_capture else "eager"
+        )
 
     def functions(self) -> tuple[dict[str, StepFunction], dict[str, StepFunction]]:
         """The steps that can be captured, and those that cannot."""
@@ -74,12 +74,15 @@ class Assembly:
         capturable: dict[str, StepFunction] = {}
         on_host: dict[str, StepFunction] = {}
         acting = capturable if self.agent.capture_acting else on_host
-        if self.env.capturable:
+        if not self.agent.collects:
+            on_host[":collect"] = collector.count_a_step
+        elif self.env.capturable:
             acting[":collect"] = partial(collector.collect, self.stride)
         else:
             acting |= {":act": collector.act, ":record": collector.record}
         for phase in self.phases:
-            (capturable if phase.capture else on_host)[phase.name] = self._in_training_mode(phase)
+            is_capturable = phase.capture and self.agent.capture_sampling
+            (capturable if is_capturable else on_host)[phase.name] = self._in_training_mode(phase)
         return capturable, on_host
 
     def make_loop(self, on_compile: Callable[[], object] = lambda: None) -> Loop:
@@ -134,14 +137,14 @@ class Assembly:
 @contextmanager
 def assemble(plan: Plan) -> Iterator[Assembly]:
     """Everything inside runs on the run's own random stream and threads."""
-    config, spec = plan.config, plan.source.spec
+    config = plan.config
     with preserved_rngs():
-        trial, _ = build_agent(plan.algorithm, config, spec, plan.encoder)
+        trial, _ = build_agent(plan)
     parameters = count_parameters(trial)
     device = machine.choose_device(config, parameters)
     (seed,) = derive(config.seed, Stream.AGENT, 1)
     with machine.arithmetic(machine.choose_threads(config, parameters)), seeded(seed):
-        agent, progress = build_agent(plan.algorithm, config, spec, plan.encoder, device)
+        agent, progress = build_agent(plan, device)
         env = plan.source.open(config.copies, device, config.workers, config.worker_timeout)
         with closing(env):
             env.reset(derive(config.seed, Stream.TRAINING, config.copies))

@@ -8,13 +8,14 @@ from dicore.errors import RunError
 from dicore.plugin import Progress
 from dicore.protocols import Buffer, Env, Metrics, Policy, Step
 from dicore.seeding import preserved_rngs
+from dicore.spec import EnvSpec
 
 
-def blank_memory(policy: Policy, like: Tensor) -> Tensor | None:
-    """What a policy carries into an episode. `like` has an entry for each one who acts."""
+def blank_memory(policy: Policy, spec: EnvSpec, copies: int, device: torch.device) -> Tensor | None:
+    """What a policy carries into an episode."""
     if not policy.memory_size:
         return None
-    return torch.zeros(*like.shape, policy.memory_size, device=like.device)
+    return torch.zeros(*spec.actors(copies), policy.memory_size, device=device)
 
 
 class Collector(nn.Module):
@@ -24,12 +25,12 @@ class Collector(nn.Module):
         super().__init__()
         self.env, self.policy, self.buffer, self.progress = env, policy, buffer, progress
         outcome = env.outcome
-        self.memory = tree.register(self, "carried", blank_memory(policy, outcome.terminated))
+        memory = blank_memory(policy, env.spec, env.copies, outcome.last.device)
+        self.memory = tree.register(self, "carried", memory)
         with preserved_rngs(), torch.no_grad():
             decision = policy.act(outcome.observation, self.memory, explore=True)
         self.decision = tree.map_tensors(_contiguous_copy, decision)
         self.seen = tree.map_tensors(_contiguous_copy, outcome.observation)
-        buffer.allocate(self._latest_step())
 
         def tally(dtype: torch.dtype) -> Tensor:
             return nn.Buffer(torch.zeros_like(outcome.last, dtype=dtype))
@@ -40,6 +41,7 @@ class Collector(nn.Module):
         self.ended = tally(torch.long)
         self.steps_taken = tally(torch.long)
         self.first_bad_step = tally(torch.long)
+        buffer.allocate(self._latest_step())
 
     @torch.no_grad()
     def act(self) -> Metrics:
@@ -64,6 +66,11 @@ class Collector(nn.Module):
             self.act()
             self.env.step(self.decision.action)
             self.record()
+        return {}
+
+    def count_a_step(self) -> Metrics:
+        """In place of collecting, for agents that learn from data alone."""
+        self.progress.steps.add_(1)
         return {}
 
     def check(self) -> None:
@@ -98,13 +105,17 @@ class Collector(nn.Module):
             reward=outcome.reward,
             terminated=outcome.terminated,
             truncated=outcome.truncated,
+            first=self.running_length == 0,
             last=outcome.last,
             next_observation=outcome.reached,
             extras=self.decision.extras,
         )
 
     def _tally(self, step: Step) -> None:
-        episode_return = self.running_return + step.reward
+        # A team's return is its agents' mean, and a game's is its first player's.
+        rewards = step.reward.reshape(self.env.copies, -1)
+        reward = rewards[:, 0] if self.env.spec.players else rewards.mean(1)
+        episode_return = self.running_return + reward
         episode_length = self.running_length + 1
         self.ended.add_(step.last)
         self.ended_return.add_(episode_return * step.last)

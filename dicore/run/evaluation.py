@@ -1,19 +1,23 @@
 """Score the greedy policy on fresh episodes, without disturbing training."""
 
 import logging
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from dicore import tree
 from dicore.adapters.source import EnvSource
 from dicore.config import RunConfig
 from dicore.errors import RunError
 from dicore.hooks import Score
-from dicore.protocols import Env, Policy
+from dicore.protocols import Env, Observation, Policy
 from dicore.run import machine
 from dicore.run.collector import blank_memory
 from dicore.seeding import Stream, derive, seeded
+from dicore.spec import EnvSpec
 
 MOST_HOST_COPIES = 10
 MOST_NATIVE_COPIES = 1024
@@ -27,43 +31,97 @@ def score_policy(
     episodes: int,
     occasion: int | None = None,
 ) -> Score:
-    """Each `occasion` during training has episodes of its own; so does the final one, None."""
+    """Each `occasion` during training has episodes of its own; so does the final one, None.
+
+    A team scores its agents' mean. A player takes each seat in turn, against random opponents.
+    """
     stream = Stream.FINAL_EVALUATION if occasion is None else Stream.EVALUATION
-    most_copies = MOST_NATIVE_COPIES if source.simulator else MOST_HOST_COPIES
-    copies = source.own_copies or min(episodes, most_copies)
-    rounds = -(-episodes // copies)
-    own_seed, *seeds = derive(config.seed, stream, 1 + rounds * copies, occasion or 0)
     returns: list[float] = []
-    with seeded(own_seed), torch.no_grad(), machine.arithmetic(threads=1):
-        env = source.open(copies, device, config.workers, config.worker_timeout)
-        with closing(env):
-            for start in range(0, episodes, copies):
-                env.reset(seeds[start : start + copies])
-                returns.extend(_play_round(policy, env, config.eval.max_episode_steps))
+    with rounds(source, config, device, episodes, stream, occasion or 0) as started:
+        for env in started:
+            returns.extend(_score_round(policy, env, len(returns), config.eval.max_episode_steps))
     counted = np.array(returns[:episodes])
     return Score(episodes, float(counted.mean()), float(counted.std()))
 
 
-def _play_round(policy: Policy, env: Env, step_limit: int) -> np.ndarray:
-    """One episode from each copy: taking the first few to end would favour short ones."""
+@contextmanager
+def rounds(
+    source: EnvSource,
+    config: RunConfig,
+    device: torch.device,
+    episodes: int,
+    stream: Stream,
+    occasion: int = 0,
+) -> Iterator[Iterator[Env]]:
+    """An environment, newly reset for each round, until that many episodes have been started."""
+    most_copies = MOST_NATIVE_COPIES if source.simulator else MOST_HOST_COPIES
+    copies = source.own_copies or min(episodes, most_copies)
+    own_seed, *seeds = derive(config.seed, stream, 1 + episodes + copies, occasion)
+
+    def start_each(env: Env) -> Iterator[Env]:
+        for start in range(0, episodes, copies):
+            env.reset(seeds[start : start + copies])
+            yield env
+
+    with seeded(own_seed), torch.no_grad(), machine.arithmetic(threads=1):
+        env = source.open(copies, device, config.workers, config.worker_timeout)
+        with closing(env):
+            yield start_each(env)
+
+
+def play(
+    policy: Policy,
+    env: Env,
+    step_limit: int,
+    is_random: Callable[[Observation], Tensor] | None = None,
+    explore: bool = False,
+) -> Iterator[tuple[Tensor, np.ndarray]]:
+    """One episode in each copy: taking the first few to end would favour short ones.
+
+    After each step, yields the action, and which copies it was part of the episode for.
+    """
     outcome = env.outcome
-    memory = blank_memory(policy, outcome.terminated)
-    returns, playing = np.zeros(env.copies), np.ones(env.copies, bool)
-    for step in range(1, step_limit + 1):
-        action, memory, _ = policy.act(outcome.observation, memory, explore=False)
+    memory = blank_memory(policy, env.spec, env.copies, outcome.last.device)
+    playing = np.ones(env.copies, bool)
+    for _ in range(step_limit):
+        action, memory, _extras = policy.act(outcome.observation, memory, explore)
+        if is_random is not None:
+            random_action = _random_action(env.spec, action, outcome.observation.mask)
+            action = tree.where(is_random(outcome.observation), random_action, action)
         env.step(action)
-        returns += np.where(playing, outcome.reward.numpy(force=True), 0)
-        if not np.isfinite(returns).all():
-            copy = np.isfinite(returns).argmin()
-            raise RunError(
-                f"Evaluation copy {copy} gave a reward that is NaN or infinite, at its step {step}."
-            )
-        playing &= ~outcome.last.numpy(force=True)
+        yield action, playing
+        playing = playing & ~outcome.last.numpy(force=True)
         if not playing.any():
-            return returns
+            return
     logging.getLogger("dicore").warning(
         "%d evaluation episodes were cut off after %d steps (eval.max_episode_steps).",
         playing.sum(),
         step_limit,
     )
+
+
+def _score_round(policy: Policy, env: Env, played: int, step_limit: int) -> np.ndarray:
+    players, copies = env.spec.players, np.arange(env.copies)
+    seats = (played + copies) % max(players, 1)
+    own_seats = torch.from_numpy(seats).to(env.outcome.last.device)
+    opponents = (lambda observation: own_seats != observation.to_play) if players else None
+    returns = np.zeros(env.copies)
+    for step, (_, playing) in enumerate(play(policy, env, step_limit, opponents), 1):
+        rewards = env.outcome.reward.numpy(force=True).reshape(env.copies, -1)
+        returns += np.where(playing, rewards[copies, seats] if players else rewards.mean(1), 0)
+        if not np.isfinite(returns).all():
+            copy = np.isfinite(returns).argmin()
+            raise RunError(
+                f"Evaluation copy {copy} gave a reward that is NaN or infinite, at its step {step}."
+            )
     return returns
+
+
+def _random_action(spec: EnvSpec, like: Tensor, mask: Tensor | None) -> Tensor:
+    leading, choices = like.shape[:-1], list(spec.action.choices)
+    lottery = 1 + torch.rand(*leading, sum(choices), device=like.device)
+    lottery = lottery if mask is None else lottery * mask
+    branches = lottery.split(choices, -1) if choices else ()
+    indices = [branch.argmax(-1, keepdim=True) for branch in branches]
+    values = 2 * torch.rand(*leading, spec.action.dimensions, device=like.device) - 1
+    return torch.cat([*indices, values], -1).to(like.dtype)

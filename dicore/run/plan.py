@@ -2,22 +2,23 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from torch import nn
 
 from dicore import registry
 from dicore.adapters.source import EnvSource, Factory
-from dicore.config import Layer, RunConfig, nest, read_file, resolve
-from dicore.errors import UsageError, suggest
-from dicore.plugin import Algorithm
+from dicore.config import Layer, RunConfig, nest, resolve
+from dicore.errors import UsageError
+from dicore.run.recipe import Recipe
 from dicore.spec import TRAITS
 
 
 @dataclass(frozen=True)
 class Plan:
     config: RunConfig
-    algorithm: Algorithm[Any]
+    recipe: Recipe
     source: EnvSource
     encoder: nn.Module | None = None
 
@@ -29,22 +30,18 @@ def make_plan(
     for key in ("algorithm", "env"):
         if not request.get(key) and not (key == "env" and factory):
             raise UsageError(f"The setting '{key}' is missing.")
-    name = str(request["algorithm"])
-    algorithm = load_algorithm(name)
+    recipe = Recipe(str(request["algorithm"]))
     env_args = resolve(RunConfig, {"env_args": request.get("env_args", {})}).env_args
     env = factory or str(request["env"])
 
-    preset = _choose_preset(algorithm, env, request.get("preset", ""))
+    preset = recipe.preset(request.get("preset", ""), env)
     source = EnvSource(env, preset.get("env_args", {}) | env_args)
-    _check_traits(name, algorithm, source)
-    defaults = algorithm.defaults(source.spec) if algorithm.defaults else {}
+    _check_traits(recipe, source)
     fixed = {} if source.own_copies is None else {"copies": source.own_copies}
-    config = resolve(algorithm.config, defaults, preset, fixed, request, {"env": source.name})
-    if config.copies != (source.own_copies or config.copies):
-        raise UsageError(f"'copies' cannot change: {source.name} has {source.own_copies}.")
-    if config.workers and (source.simulator or source.own_copies):
-        raise UsageError(f"'workers' has no effect on {source.name}, which steps as one batch.")
-    return Plan(config, algorithm, source, encoder)
+    layers = (recipe.defaults(source.spec), preset, fixed, request, _located(request, source))
+    config = resolve(recipe.config, *layers)
+    _check_settings_apply(config, recipe, source)
+    return Plan(config, recipe, source, encoder)
 
 
 def plan_from_python(
@@ -54,33 +51,37 @@ def plan_from_python(
     return make_plan(nest(settings) | {"algorithm": algorithm, "env": name}, factory, encoder)
 
 
-def load_algorithm(name: str) -> Algorithm[Any]:
-    return registry.load("algorithm", name, Algorithm)
+def _located(request: Mapping[str, Any], source: EnvSource) -> Layer:
+    """Paths made absolute, so that the saved config works from any folder."""
+    data = request.get("data")
+    if data and (path := Path(str(data)).expanduser()).exists():
+        return {"env": source.name, "data": str(path.resolve())}
+    return {"env": source.name}
 
 
-def read_presets(algorithm: Algorithm[Any]) -> dict[str, Layer]:
-    """A table for each preset. Its key `envs` names the environments that take it by default."""
-    return read_file(algorithm.presets) if algorithm.presets else {}
-
-
-def _choose_preset(algorithm: Algorithm[Any], env: str | Factory, wanted: object) -> Layer:
-    if wanted in (None, "none"):
-        return {}
-    presets = read_presets(algorithm)
-    for name, preset in presets.items():
-        default_for = preset.pop("envs", [])
-        if wanted == name or (not wanted and env in default_for):
-            return preset | {"preset": name}
-    if wanted:
-        raise UsageError(f"Unknown preset '{wanted}'. {suggest(str(wanted), ['none', *presets])}")
-    return {}
-
-
-def _check_traits(name: str, algorithm: Algorithm[Any], source: EnvSource) -> None:
+def _check_traits(recipe: Recipe, source: EnvSource) -> None:
     traits = source.spec.traits
-    if traits <= algorithm.accepts:
+    if refused := traits - recipe.accepts:
+        problem = f"cannot take {_in_words(refused)}, which {source.name} has"
+    elif lacking := recipe.algorithm.needs - traits:
+        problem = f"needs {_in_words(lacking)}, which {source.name} does not have"
+    else:
         return
-    refused = " or ".join(TRAITS[trait] for trait in sorted(traits - algorithm.accepts))
     able = registry.algorithms_accepting(traits)
-    advice = f"These can: {', '.join(able)}." if able else "No known algorithm can."
-    raise UsageError(f"{name} cannot take {refused}, which {source.name} has. {advice}")
+    advice = f"These can train there: {', '.join(able)}." if able else "No known algorithm can."
+    raise UsageError(f"{recipe.name} {problem}. {advice}")
+
+
+def _in_words(traits: frozenset[str]) -> str:
+    return " or ".join(TRAITS[trait] for trait in sorted(traits))
+
+
+def _check_settings_apply(config: RunConfig, recipe: Recipe, source: EnvSource) -> None:
+    if config.copies != (source.own_copies or config.copies):
+        raise UsageError(f"'copies' cannot change: {source.name} has {source.own_copies}.")
+    if config.workers and (source.simulator or source.own_copies):
+        raise UsageError(f"'workers' has no effect on {source.name}, which steps as one batch.")
+    if recipe.reads_data and not config.data:
+        raise UsageError(f"{recipe.name} needs data=FOLDER_OR_MINARI_ID. `di collect` makes one.")
+    if config.data and not recipe.reads_data:
+        raise UsageError(f"'data' has no effect on {recipe.name}, which reads no dataset.")

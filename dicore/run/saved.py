@@ -10,22 +10,26 @@ from torch import Tensor, nn
 from dicore.adapters.codec import Codec, blank_frame
 from dicore.adapters.host import as_observation
 from dicore.adapters.source import EnvSource, Factory
+from dicore.adapters.team_codec import TeamCodec
 from dicore.config import RunConfig, resolve
 from dicore.errors import UsageError
 from dicore.hooks import Score
+from dicore.plugin import Context, Progress
 from dicore.protocols import Policy
-from dicore.run.assembly import CPU, build_agent
+from dicore.run.assembly import CPU, modules_of
 from dicore.run.collector import blank_memory
 from dicore.run.evaluation import score_policy
 from dicore.run.folder import RunFolder
-from dicore.run.plan import load_algorithm
+from dicore.run.recipe import Recipe
 from dicore.seeding import preserved_rngs
+
+MOST_EPISODES = 10_000_000
 
 
 class TrainedPolicy:
     """Acts on one observation at a time, in the environment's own form and units."""
 
-    def __init__(self, policy: Policy, codec: Codec, config: RunConfig) -> None:
+    def __init__(self, policy: Policy, codec: Codec | TeamCodec, config: RunConfig) -> None:
         self.policy, self.codec, self.config = policy, codec, config
         self._frame = blank_frame(codec.spec, copies=1)
         self._observation = as_observation(self._frame)
@@ -33,20 +37,23 @@ class TrainedPolicy:
 
     def reset(self) -> None:
         """Start a new episode. Only a recurrent policy has anything to forget."""
-        self._memory: Tensor | None = blank_memory(self.policy, torch.empty(1))
+        self._memory: Tensor | None = blank_memory(self.policy, self.codec.spec, 1, CPU)
 
     @torch.no_grad()
     def act(self, observation: Any, mask: Any = None, *, explore: bool = False) -> Any:
-        """The greedy action. Give `mask` if the environment has one outside its observation."""
+        """The greedy action. Give `mask` if the environment has one outside its observation.
+
+        For a team, the observation, the mask and the action are dicts by agent.
+        """
         try:
             frame = self.codec.encode_observation(observation, mask)
         except (ValueError, TypeError, LookupError) as error:
-            space = self.codec.observation_space
-            raise UsageError(f"Expected one observation from {space}: {error!r}") from error
+            raise UsageError(f"Expected one of the {self.codec}: {error!r}") from error
         for name, value in frame.items():
             self._frame[name][0] = value
         action, self._memory, _ = self.policy.act(self._observation, self._memory, explore)
-        return self.codec.decode_action(np.asarray(action[0]))
+        decoded = self.codec.decode_action(np.asarray(action[0]))
+        return {name: decoded[name] for name in observation} if self.codec.spec.agents else decoded
 
 
 def load(run: str | os.PathLike[str], *, encoder: nn.Module | None = None) -> TrainedPolicy:
@@ -57,12 +64,15 @@ def load(run: str | os.PathLike[str], *, encoder: nn.Module | None = None) -> Tr
     settings, record, weights = RunFolder(run).read()
     if record["custom_encoder"] and encoder is None:
         raise UsageError(f"{run} was trained with a custom encoder: load it with encoder=...")
-    algorithm = load_algorithm(str(settings.get("algorithm")))
-    config = resolve(algorithm.config, settings)
-    codec = Codec.from_json(record["spaces"])
-    with preserved_rngs():
-        agent, progress = build_agent(algorithm, config, codec.spec, encoder)
+    recipe = Recipe(str(settings.get("algorithm")))
+    config = resolve(recipe.config, settings)
+    spaces = record["spaces"]
+    codec = TeamCodec.from_json(spaces) if "agents" in spaces else Codec.from_json(spaces)
+    progress = Progress(config.steps)
     progress.steps.copy_(progress.total)
+    with preserved_rngs():
+        agent = recipe.build(config, codec.spec, Context(progress, encoder))
+    modules_of(agent).eval()
     try:
         agent.policy.load_state_dict(weights)
     except RuntimeError as error:
@@ -80,8 +90,16 @@ def evaluate(
     """Score a run's policy, as `di eval` does: by default in the environment that it trained in."""
     trained = load(run, encoder=encoder)
     config = trained.config
-    if episodes is not None and episodes < 1:
-        raise UsageError(f"The number of episodes must be at least 1, not {episodes}.")
+    episodes = config.eval.final_episodes if episodes is None else episodes
+    source = source_for(trained, env, episodes)
+    return score_policy(trained.policy, source, config, CPU, episodes)
+
+
+def source_for(trained: TrainedPolicy, env: str | Factory | None, episodes: int) -> EnvSource:
+    """Where the policy is to play: by default, the environment that it trained in."""
+    config = trained.config
+    if not 1 <= episodes <= MOST_EPISODES:
+        raise UsageError(f"The number of episodes must be from 1 to {MOST_EPISODES:,}.")
     is_own_env = env in (None, config.env)
     source = EnvSource(env or config.env, config.env_args if is_own_env else {})
     if source.spec != trained.codec.spec:
@@ -89,4 +107,4 @@ def evaluate(
             f"The policy cannot play {source.name}. It was trained with {trained.codec}, "
             f"and that environment has {source.codec}."
         )
-    return score_policy(trained.policy, source, config, CPU, episodes or config.eval.final_episodes)
+    return source

@@ -13,7 +13,6 @@ import torch
 from pluggy import HookRelay
 from torch import nn
 
-from dicore import registry
 from dicore.adapters.source import Factory
 from dicore.errors import RunError
 from dicore.hooks import Result, Score, connect
@@ -38,8 +37,8 @@ def train(
 ) -> Result:
     """Train an agent, as `di run` does.
 
-    `env` is a name, or a class or function that makes a Gymnasium environment. `encoder` is a
-    module that turns a batch of observations into vectors, in place of the built-in one.
+    `env` is a name, or a class or function that makes an environment. `encoder` is a module
+    that turns a batch of observations into vectors, in place of the built-in one.
     `settings` are config keys, such as `seed=1` or `replay={"capacity": 1000}`.
     """
     return execute(plan_from_python(algorithm, env, encoder, settings), out, hooks)
@@ -165,8 +164,7 @@ class Training:
         self.folder.log(clocks | values)
 
     def _record(self) -> dict[str, Any]:
-        entries = [registry.find("algorithm", self.config.algorithm)]
-        names = [*LIBRARIES, *map(registry.distribution_of, entries)]
+        names = [*LIBRARIES, *self.plan.recipe.distributions()]
         return {
             "versions": {"python": platform.python_version()} | {n: version(n) for n in names},
             "engine": self.parts.engine,

@@ -47,6 +47,7 @@ def make_step(
         reward=torch.tensor([float(reward)]),
         terminated=torch.tensor([terminated]),
         truncated=torch.tensor([truncated]),
+        first=torch.tensor([False]),
         last=torch.tensor([terminated or truncated]),
         next_observation=view(next_observation, next_mask),
         extras={},

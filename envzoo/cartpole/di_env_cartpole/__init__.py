@@ -52,4 +52,19 @@ class CartPole(Simulator):
         return state, torch.ones_like(angle), terminated
 
 
-ENVIRONMENT = Environment(tasks={"": CartPole}, solved={"": 475})
+class CartPoleWithoutVelocities(CartPole):
+    """Only position and angle are seen, so that balancing takes memory."""
+
+    def __init__(self, time_limit: int = 500) -> None:
+        super().__init__(time_limit)
+        bound = np.array([2 * TRACK_END, 2 * FALLEN_ANGLE], np.float32)
+        self.observation_space = spaces.Box(-bound, bound)
+
+    def observe(self, state: Tensor) -> Observation:
+        return Observation({"observation": state[:, ::2]})
+
+
+ENVIRONMENT = Environment(
+    tasks={"": CartPole, "no-velocity": CartPoleWithoutVelocities},
+    solved={"": 475, "no-velocity": 400},
+)

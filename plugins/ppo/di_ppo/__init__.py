@@ -4,17 +4,29 @@ from pathlib import Path
 from typing import Any
 
 from dicore.kit.rollout import Rollout
+from dicore.kit.stochastic import StochasticPolicy
 from dicore.plugin import Agent, Algorithm, Context
 from dicore.spec import TRAITS, EnvSpec
 
 from .config import PPOConfig
-from .learner import PPOLearner
-from .policy import PPOPolicy
+from .critic import Critic
+from .learner import LogRatios, PPOLearner, joint_log_ratio
+
+__all__ = ["ALGORITHM", "PPOConfig", "build", "defaults"]
 
 
-def build(config: PPOConfig, spec: EnvSpec, context: Context) -> Agent:
-    policy = PPOPolicy(config, spec, context)
-    learner = PPOLearner(config, spec, policy, context)
+def build(
+    config: PPOConfig,
+    spec: EnvSpec,
+    context: Context,
+    central_critic: bool = False,
+    log_ratios: LogRatios = joint_log_ratio,
+) -> Agent:
+    """A team shares its weights. Variants change what the critic sees, or what is clipped."""
+    normalise = config.normalise_observations
+    policy = StochasticPolicy(spec, config.network, context, normalise, config.initial_std)
+    critic = Critic(config, spec, policy.body.size, context, central_critic)
+    learner = PPOLearner(config, spec, policy, critic, context, log_ratios)
     return Agent(policy, Rollout(config.horizon), learner, capture_acting=True)
 
 
@@ -32,7 +44,7 @@ def defaults(spec: EnvSpec) -> dict[str, Any]:
 ALGORITHM = Algorithm(
     PPOConfig,
     build,
-    accepts=frozenset(TRAITS),
+    accepts=frozenset(TRAITS) - {"turns"},
     presets=Path(__file__).with_name("presets.toml"),
     defaults=defaults,
 )

@@ -1,13 +1,14 @@
+import math
 from typing import Annotated
 
 from pydantic import Field
 
 from dicore.config import Count, Fraction, NonNegative, Positive
-from dicore.kit.networks import NetworkConfig
-from dicore.kit.optim import GradientConfig
+from dicore.kit.optim import DiscountedConfig
+from dicore.kit.recurrent import RecurrentConfig
 
 
-class PPOConfig(GradientConfig):
+class PPOConfig(DiscountedConfig):
     steps: Count = 1_000_000
     copies: Count = 16
     horizon: Count = 128
@@ -15,7 +16,7 @@ class PPOConfig(GradientConfig):
     learning_rate: Positive = 1e-3
     anneal: bool = True
     max_grad_norm: Positive | None = 0.5
-    network: NetworkConfig = NetworkConfig(activation="tanh")
+    network: RecurrentConfig = RecurrentConfig(activation="tanh")
     epochs: Count = 8
     """Passes over each rollout."""
     batch_size: Count = 256
@@ -33,10 +34,26 @@ class PPOConfig(GradientConfig):
     initial_std: Positive = 1.0
     """The first spread of continuous actions, which run from -1 to 1."""
     share_body: bool = False
-    """Let the critic read the actor's features, not the observation."""
+    """Let the critic read the actor's features, not the observation. Always so if recurrent."""
+    sequence: Count | None = None
+    """Steps that gradients flow back through. none: up to 16 if the network is recurrent."""
     normalise_observations: bool = True
     """Standardise vectors by their running mean and spread."""
     normalise_values: bool = True
     """Let the critic predict standardised returns."""
     scale_rewards: bool = False
     """Divide rewards by the spread of the running return."""
+
+    @property
+    def shares_body(self) -> bool:
+        return self.share_body or self.network.recurrent is not None
+
+    @property
+    def window(self) -> int:
+        return self.sequence or (math.gcd(self.horizon, 16) if self.network.recurrent else 1)
+
+    def model_post_init(self, context: object) -> None:
+        if self.network.recurrent is None:
+            self.refuse_changed("sequence", because="unless the network is recurrent")
+        if self.horizon % self.window:
+            raise ValueError("'sequence' must divide 'horizon'")

@@ -1,6 +1,7 @@
 """Soft actor-critic with a learned temperature (Haarnoja et al., 2018)."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,12 @@ from torch.nn import functional
 
 from dicore import tree
 from dicore.config import NonNegative
-from dicore.kit import returns
 from dicore.kit.actions import gaussian_log_prob
 from dicore.kit.networks import Body, NetworkConfig
 from dicore.kit.off_policy import OffPolicyConfig
 from dicore.kit.optim import Target
 from dicore.plugin import Agent, Algorithm, Context
-from dicore.protocols import Buffer, Decision, Metrics, Observation, Phase, Sample
+from dicore.protocols import Buffer, Decision, Metrics, Observation, Phase, Sample, Step
 from dicore.spec import EnvSpec
 
 LOG_STD_RANGE = (-20, 2)
@@ -84,12 +84,21 @@ class TwinCritics(nn.Module):
         return torch.cat([head(body(observation.features, action)) for body, head in twins], -1)
 
 
+# A further loss for the critics, given them, a batch of steps, and their values of its actions.
+Penalty = Callable[[TwinCritics, Step, Tensor], Tensor]
+
+
 class SACLearner(nn.Module):
     def __init__(
-        self, config: SACConfig, spec: EnvSpec, policy: SACPolicy, context: Context
+        self,
+        config: SACConfig,
+        spec: EnvSpec,
+        policy: SACPolicy,
+        context: Context,
+        penalty: Penalty | None = None,
     ) -> None:
         super().__init__()
-        self.config, self.policy = config, policy
+        self.config, self.policy, self.penalty = config, policy, penalty
         self.critics = TwinCritics(config, spec, context)
         self.target = Target(self.critics, config.target)
         log_temperature = torch.tensor(config.temperature).log()
@@ -105,22 +114,21 @@ class SACLearner(nn.Module):
 
     @torch.no_grad()
     def targets(self, sample: Sample) -> Tensor:
-        config, steps = self.config, sample.steps
-        later = tree.select(steps.next_observation, -1)
+        later = tree.select(sample.steps.next_observation, -1)
         action, log_prob = self.policy.sample(later)
         value = self.target.network(later, action).amin(-1)
-        soft_value: Tensor = value - self.log_temperature.exp() * log_prob
-        rewards, bootstrap = returns.n_step(
-            steps.reward, steps.terminated, sample.valid, config.discount, config.n_step
-        )
-        return rewards[0] + bootstrap[0] * soft_value
+        soft_value = value - self.log_temperature.exp() * log_prob
+        return self.config.n_step_targets(sample, soft_value[None])[0]
 
     def update(self, buffer: Buffer) -> Metrics:
         sample = buffer.sample()
         now = tree.select(sample.steps, 0)
         target = self.targets(sample)
-        errors = self.critics(now.observation, now.action) - target[:, None]
+        values = self.critics(now.observation, now.action)
+        errors = values - target[:, None]
         critic_loss = 0.5 * (sample.weight * errors.square().sum(-1)).mean()
+        if self.penalty is not None:
+            critic_loss = critic_loss + self.penalty(self.critics, now, values)
         self.critic_optimiser.minimise(critic_loss)
 
         action, log_prob = self.policy.sample(now.observation)

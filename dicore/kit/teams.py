@@ -1,0 +1,36 @@
+"""Views of a team's data."""
+
+import torch
+from torch import Tensor
+
+from dicore import tree
+from dicore.protocols import Observation, Sample
+from dicore.spec import EnvSpec, Feature
+
+
+def present(sample: Sample) -> Tensor:
+    """[time, batch, (agent)]: true for real steps of living agents, the only ones to train on."""
+    alive = sample.steps.observation.alive
+    return sample.valid if alive is None else alive & tree.align(sample.valid, alive)
+
+
+def global_features(spec: EnvSpec) -> dict[str, Feature]:
+    """What a central network sees: the environment's state, or else every agent's observation."""
+    if spec.state_size:
+        return {"state": Feature((spec.state_size,))}
+    return {
+        f"all {name}": Feature((spec.agents * feature.shape[0], *feature.shape[1:]), feature.dtype)
+        for name, feature in spec.features.items()
+    }
+
+
+def global_view(observation: Observation) -> dict[str, Tensor]:
+    """The values of `global_features`, which have no agent axis."""
+    if observation.state is not None:
+        return {"state": observation.state}
+    assert observation.alive is not None
+    axis = observation.alive.ndim - 1
+    return {
+        f"all {name}": torch.flatten(values, axis, axis + 1)
+        for name, values in observation.features.items()
+    }
