@@ -81,6 +81,7 @@ class AddOn(Generic[Options]):
     accepts: frozenset[str]
     presets: Path | None = None
     defaults: Mapping[str, Any] = field(default_factory=dict)  # for algorithms with these keys
+    needs: frozenset[str] = frozenset()
     reads_data: bool = False
 
 

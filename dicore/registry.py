@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from dicore.errors import UsageError, suggest
+from dicore.spec import HARMLESS_TRAITS
 
 CORE = "dicore"
 GROUPS = {"algorithm": "di.algorithms", "addon": "di.addons", "env": "di.envs"}
@@ -55,7 +56,11 @@ def listings() -> list[Listing]:
 
 def algorithms_accepting(traits: frozenset[str]) -> list[str]:
     algorithms = (row for row in catalogue() if row.kind == "algorithm")
-    return [row.name for row in algorithms if set(row.needs) <= traits <= set(row.accepts)]
+    return [
+        row.name
+        for row in algorithms
+        if set(row.needs) <= traits <= HARMLESS_TRAITS.union(row.accepts)
+    ]
 
 
 def distribution_of(entry: EntryPoint) -> str:

@@ -14,7 +14,9 @@ TRAITS = {
     "images": "image observations",
     "agents": "a team of agents",
     "turns": "players who take turns",
+    "goals": "a Dict observation with achieved_goal and desired_goal",
 }
+HARMLESS_TRAITS = frozenset({"goals"})  # a plugin may need these, but none has to accept them
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class EnvSpec:
 
     @property
     def traits(self) -> frozenset[str]:
-        """The keys of `TRAITS` that an algorithm must accept to train here."""
+        """The keys of `TRAITS` that hold here."""
         branches, dimensions = self.action.branches, self.action.dimensions
         present = {
             "discrete": branches == 1 and dimensions == 0,
@@ -77,5 +79,6 @@ class EnvSpec:
             "images": any(feature.is_image for feature in self.features.values()),
             "agents": self.agents > 0,
             "turns": self.players > 0,
+            "goals": {"achieved_goal", "desired_goal"} <= self.features.keys(),
         }
         return frozenset(trait for trait, holds in present.items() if holds)

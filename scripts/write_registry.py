@@ -37,7 +37,7 @@ def rows() -> Iterator[dict[str, Any]]:
                 if kind != "env":
                     record = pkgutil.resolve_name(target)
                     row["accepts"] = sorted(record.accepts)
-                    row["needs"] = sorted(getattr(record, "needs", ()))
+                    row["needs"] = sorted(record.needs)
                 yield row
 
 

@@ -129,6 +129,8 @@ def test_any_action_survives_encoding_and_any_space_survives_json(space):
     reloaded = Codec.from_json(json.loads(json.dumps(codec.to_json(), allow_nan=False)))
     assert (reloaded.observation_space, reloaded.spec) == (space, codec.spec)
     action = space.sample()
+    seen = codec.decode_observation(codec.encode_observation(action))
+    np.testing.assert_allclose(spaces.flatten(space, seen), spaces.flatten(space, action))
     decoded = reloaded.decode_action(codec.actions.encode(action))
     assert decoded in space
     np.testing.assert_allclose(
@@ -168,6 +170,10 @@ def test_every_image_layout_reaches_the_network_the_same(layout):
     image = np.random.default_rng(0).integers(256, size=(6, 20, 30), dtype=np.uint8)
     env = opened(fixed(spaces.Box(0, 255, layout(image).shape, np.uint8), layout(image)))
     assert env.spec.features["observation"].shape == (6, 20, 30)
+    codec = Codec(spaces.Box(0, 255, layout(image).shape, np.uint8), spaces.Discrete(1), False)
+    assert (
+        codec.decode_observation(codec.encode_observation(layout(image))) == layout(image)
+    ).all()
     seen = Encoder(env.spec.features, nn.Flatten())(env.outcome.observation.features)
     assert torch.equal(seen[0], torch.from_numpy(image).flatten() / 255)
 

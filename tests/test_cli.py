@@ -10,27 +10,11 @@ import pytest
 from rich.console import Console
 
 import dicore
-from di_cli import main
 from di_cli.display import LiveDisplay, sparkline
 from dicore import registry
 from support import TINY, di, json_lines
 
 QUICK = ["preset=check", "--steps", "120"]
-
-
-@pytest.fixture
-def in_process(monkeypatch, capfd):
-    """Quicker than a new process, for commands that leave stdout alone."""
-
-    def call(*words):
-        monkeypatch.setattr(sys, "argv", ["di", *words])
-        monkeypatch.setattr(main.logging.getLogger("dicore"), "handlers", [])
-        monkeypatch.setattr(main.gc, "freeze", lambda: None)
-        with pytest.raises(SystemExit) as ending:
-            main.main()
-        return ending.value.code, *capfd.readouterr()
-
-    return call
 
 
 def test_the_main_job_is_compiled_solved_and_repeatable():
@@ -93,6 +77,21 @@ def test_flags_beat_keys_beat_the_file_and_a_dry_run_reruns():
         ("run dqn cartpole --seed 1 --seed 1", "given twice"),
         ("run dqn pendulum", "dqn cannot take continuous actions, which pendulum has. These can"),
         ("run dqn cartpole replay.capacity=1e12", "The replay buffer needs 48,000.0 GB"),
+        ("run qmix cartpole", "qmix needs a team of agents, which cartpole does not have"),
+        ("run ppo tictactoe", "These can train there: dqn, muzero."),
+        ("run dqn+hre bitflip", "Unknown addon 'hre'. Did you mean 'her'?"),
+        ("run dqn+her cartpole", "needs a Dict observation with achieved_goal"),
+        ("run ppo+her bitflip", "her goes straight after a feed-forward replay learner"),
+        ("run dqn+her bitflip her.shar=1", "Did you mean 'her.share'?"),
+        ("run dqn pettingzoo:classic/tictactoe-v1", "Did you mean 'classic/tictactoe-v3'?"),
+        ("run bc cartpole", "bc needs data="),
+        ("run bc cartpole data=absent", "There is no dataset 'absent'"),
+        ("run bc cartpole data=. copies=2", "'copies' has no effect offline"),
+        ("run dqn cartpole data=.", "'data' has no effect on dqn"),
+        ("run sac pendulum network.recurrent=gru", "Unknown setting 'network.recurrent'"),
+        ("new algorithm dqn", "The name 'dqn' is taken"),
+        ("new env ../up", "should be lower-case"),
+        ("check her", "di check ALGO+her"),
         ("eval nowhere", "nowhere is not a run folder"),
         ("show dqm", "Did you mean 'dqn'?"),
         ("install dqm", "Did you mean 'dqn'?"),
@@ -178,6 +177,10 @@ def test_quick_commands_import_nothing_heavy(command):
         ("show dqn", ["replay.capacity", "action masks", "Adam's step size", "gym:CartPole-v1"]),
         ("show pendulum", ["-200", "Box(-2.0, 2.0", "sac"]),
         ("show gym:Taxi-v4", ["Discrete(6) with masks", "dqn"]),
+        ("show her", ["her.share", "ALGO+her"]),
+        ("show sac+gail", ["gail.every", "temperature"]),
+        ("show mujoco", ["mujoco:Hopper"]),
+        ("show spread", ["agent_2", "qmix"]),
         ("list envs", ["cartpole", "pendulum"]),
         ("doctor", ["torch", "compiler", "plugins"]),
     ],

@@ -1,17 +1,32 @@
-"""The conformance suite, on every algorithm in the catalogue."""
+"""The conformance suite, on everything in the catalogue."""
 
 import pytest
 
 from dicore import registry
-from dicore.testing import checks_for
+from dicore.testing import checks_for, env_checks_for
 
-VARIANTS = [(row.name, {}) for row in registry.catalogue() if row.kind == "algorithm"]
-VARIANTS += [("dqn", {"replay.prioritised": True})]
+RECURRENT = {"network.recurrent": "gru", "network.memory": 8, "sequence": 2}
+VARIANTS = [
+    *((row.name, {}) for row in registry.catalogue() if row.kind == "algorithm"),
+    *((pair, {}) for pair in ("dqn+her", "sac+her", "ppo+gail", "sac+gail")),
+    ("dqn", {"replay.prioritised": True}),
+    ("dqn", RECURRENT),
+    ("ppo", RECURRENT),
+]
 CHECKS = {
-    "-".join([name, *settings, label]): check
+    "-".join([name, *list(settings)[:1], label]): check
     for name, settings in VARIANTS
     for label, check in checks_for(name, **settings).items()
+    if not (settings is RECURRENT and "turns" in label)
 }
+for row in registry.catalogue():
+    if row.kind == "env":
+        CHECKS |= env_checks_for(row.name)
+
+
+def test_every_add_on_is_covered():
+    covered = {name.partition("+")[2] for name, _ in VARIANTS}
+    assert {row.name for row in registry.catalogue() if row.kind == "addon"} <= covered
 
 
 @pytest.mark.parametrize("label", CHECKS)

@@ -112,6 +112,11 @@ def test_the_graph_given_to_cuda_computes_the_step():
         ("dqn", "cartpole", {"replay.prioritised": True}),
         ("ppo", "pendulum", {}),
         ("sac", "pendulum", {}),
+        ("r2d2", "memory", {}),
+        ("qmix", "spread", {}),
+        ("hppo", "moving", {}),
+        ("dqn+her", "bitflip", {}),
+        ("dqn", "tictactoe", {}),
     ],
 )
 def test_captured_steps_stay_on_their_device(algorithm, env, settings):

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
+STARTERS = {"dqn", "ppo", "sac", "cartpole", "pendulum"}
 OURS = ("dicore", "di_", "_di_", "_editable", "_dicore")
 
 
@@ -90,14 +91,38 @@ def build_wheels(clone, *projects):
 @pytest.mark.parametrize("route", ["wheel", "git", "checkout"])
 def test_the_main_job_runs_and_plugins_come_from_the_same_place(clone, fresh, route):
     if route == "wheel":
-        fresh.pip("install", build_wheels(clone, ".", "plugins/dqn"))
+        fresh.pip(
+            "install", build_wheels(clone, ".", "plugins/qmix", "plugins/vdn", "envzoo/spread")
+        )
     else:
         fresh.pip("install", f"git+file://localhost{clone}" if route == "git" else clone)
-    assert fresh.installed() == {"dqn", "ppo", "sac", "cartpole", "pendulum"}
+    assert fresh.installed() == STARTERS
     assert fresh.train("dqn", "cartpole")["return_mean"] >= 475
 
-    call(fresh.di, "install", "dqn")
+    call(fresh.di, "install", "vdn", "spread")
+    assert fresh.installed() == STARTERS | {"vdn", "qmix", "spread"}
+    assert fresh.train("qmix", "spread", "--steps", "1200")["updates"] == 13
+
+
+def test_a_plugin_from_a_folder_of_wheels_comes_and_goes(clone, fresh):
+    fresh.pip("install", build_wheels(clone, ".", "plugins/qmix", "plugins/dqn", "envzoo/matrix"))
+    from_dist = ["install", "--no-index", "--find-links", "dist"]
+    fresh.pip(*from_dist, "di-plugin-qmix", "di-env-matrix", "di-plugin-dqn")
+    assert fresh.installed() == STARTERS | {"qmix", "matrix"}
+    assert fresh.train("qmix", "matrix:two-step", "--steps", "1200")["updates"] == 13
+
     result = fresh.train("dqn", "cartpole", "--steps", "100")
-    assert (
-        "di-plugin-dqn" in json.loads(Path(result["run_dir"], "run.json").read_text())["versions"]
-    )
+    record = json.loads(Path(result["run_dir"], "run.json").read_text())
+    assert "di-plugin-dqn" in record["versions"], "it should replace the starter"
+    fresh.pip("uninstall", "--yes", "di-plugin-qmix", "di-plugin-dqn")
+    assert fresh.installed() == STARTERS | {"matrix"}
+
+
+def test_new_plugins_install_pass_their_tests_and_train(clone, fresh):
+    fresh.pip("install", clone)
+    call(fresh.di, "new", "algorithm", "my-critic")
+    call(fresh.di, "new", "env", "hall")
+    fresh.pip("install", "./my-critic", "./hall")
+    assert "All 4 checks passed." in call(fresh.di, "check", "hall")
+    assert "14 passed" in call(fresh.python, "-m", "pytest", "my-critic", "hall")
+    assert fresh.train("my-critic", "hall", "--steps", "5000")["return_mean"] == 1

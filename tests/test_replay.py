@@ -106,3 +106,25 @@ def test_a_sum_tree_finds_each_index_in_proportion(weights):
     found = sum_tree.find((torch.arange(total) + 0.5) / total)
     assert found.tolist() == [index for index in sorted(weights) for _ in range(weights[index])]
     assert sum_tree.find(torch.tensor([0.0, 1.0])).tolist() == [min(weights), max(weights)]
+
+
+@pytest.mark.parametrize(
+    ("time", "rewards", "valid"),
+    [
+        (2, [2, 2, 2], [0, 0, 1]),
+        (3, [2, 2, 3], [0, 1, 1]),
+        (4, [4, 4, 4], [0, 0, 1]),
+        (6, [4, 5, 6], [1, 1, 1]),
+    ],
+)
+def test_a_lead_stops_at_the_oldest_step_and_at_the_episodes_start(time, rewards, valid):
+    steps = [make_step(reward=reward, truncated=reward == 3) for reward in range(7)]
+    sample = filled(Replay(5, 1, lead=2), steps).windows(torch.tensor([time]))
+    assert sample.steps.reward.flatten().tolist() == rewards
+    assert sample.valid.flatten().tolist() == valid
+
+
+def test_a_window_stops_where_an_episode_was_abandoned():
+    restart = make_step(reward=100)._replace(first=torch.tensor([True]))
+    buffer = filled(Replay(8, 1, window=3), [make_step(reward=1), make_step(reward=2), restart])
+    assert three_step_target(buffer, time=0) == 4

@@ -71,3 +71,11 @@ def test_a_normaliser_matches_the_statistics_of_all_its_batches(batches):
     everything = tensor([value for batch in batches for value in batch]).float()
     assert float(normaliser.mean) == pytest.approx(float(everything.mean()), abs=1e-4)
     assert float(normaliser.std) == pytest.approx(float(everything.std(correction=0)), abs=1e-3)
+
+
+def test_squashing_and_its_inverse():
+    assert returns.squash(tensor(-3.0)).item() == pytest.approx(-1.003)
+    values = tensor([-5000, -3, -0.01, 0, 0.5, 400])
+    torch.testing.assert_close(
+        returns.unsquash(returns.squash(values)), values, atol=1e-5, rtol=1e-5
+    )

@@ -162,7 +162,7 @@ def test_the_normaliser_is_loaded_in_a_new_process():
     program = """if True:
         import dicore
         trained = dicore.load("run")
-        trained.policy.body.layers.register_forward_pre_hook(lambda _, x: print(x[0].item()))
+        trained.policy.body.dense.layers.register_forward_pre_hook(lambda _, x: print(x[0].item()))
         trained.act([14.0])
     """
     assert float(subprocess.check_output([sys.executable, "-c", program])) == pytest.approx(2)

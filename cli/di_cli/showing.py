@@ -13,7 +13,7 @@ from dicore.config import Settings, describe
 from dicore.errors import UsageError, suggest
 from dicore.plugin import AddOn, Environment
 from dicore.run.recipe import Recipe
-from dicore.spec import TRAITS
+from dicore.spec import HARMLESS_TRAITS, TRAITS
 
 
 def show(name: str) -> None:
@@ -41,8 +41,8 @@ def _show_algorithm(recipe: Recipe) -> None:
         for preset, settings in recipe.presets().items()
     ]
     facts = {
-        "accepts": _traits(recipe.accepts),
-        "needs": _traits(recipe.algorithm.needs),
+        "accepts": _traits(recipe.accepts - HARMLESS_TRAITS),
+        "needs": _traits(recipe.needs),
         "presets": "\n".join(presets),
     }
     _print_table((label, fact) for label, fact in facts.items() if fact)

@@ -129,7 +129,7 @@ def _from_minari(episode: "EpisodeData", codec: Codec) -> Step:
     actions = _rows("actions", episode.actions, codec.actions.space, length)
     views = as_observation({key: np.stack([frame[key] for frame in frames]) for key in frames[0]})
     features = {
-        name: views.features[name].to(getattr(torch, feature.dtype))
+        name: views.features[name].to(getattr(torch, feature.dtype)).contiguous()
         for name, feature in codec.spec.features.items()
     }
     views = views._replace(features=features)

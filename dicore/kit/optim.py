@@ -104,7 +104,12 @@ class Target(nn.Module, Generic[Network]):
         self.network = copy.deepcopy(source).requires_grad_(False).eval()
         self.calls = nn.Buffer(torch.tensor(0))
         self._weights = list(zip(self.network.parameters(), source.parameters(), strict=True))
-        self._statistics = list(zip(self.network.buffers(), source.buffers(), strict=True))
+        saved = source.state_dict().keys()  # other buffers are constants
+        self._statistics = [
+            (self.network.get_buffer(name), latest)
+            for name, latest in source.named_buffers()
+            if name in saved
+        ]
 
     def train(self, mode: bool = True) -> Self:
         return super().train(False)

@@ -13,7 +13,7 @@ from dicore.adapters.source import EnvSource
 from dicore.config import RunConfig
 from dicore.errors import RunError
 from dicore.hooks import Score
-from dicore.protocols import Env, Observation, Policy
+from dicore.protocols import Env, Observation, Outcome, Policy
 from dicore.run import machine
 from dicore.run.collector import blank_memory
 from dicore.seeding import Stream, derive, seeded
@@ -86,8 +86,8 @@ def play(
     for _ in range(step_limit):
         action, memory, _extras = policy.act(outcome.observation, memory, explore)
         if is_random is not None:
-            random_action = _random_action(env.spec, action, outcome.observation.mask)
-            action = tree.where(is_random(outcome.observation), random_action, action)
+            any_action = random_action(env.spec, outcome)
+            action = tree.where(is_random(outcome.observation), any_action, action)
         env.step(action)
         yield action, playing
         playing = playing & ~outcome.last.numpy(force=True)
@@ -117,11 +117,15 @@ def _score_round(policy: Policy, env: Env, played: int, step_limit: int) -> np.n
     return returns
 
 
-def _random_action(spec: EnvSpec, like: Tensor, mask: Tensor | None) -> Tensor:
-    leading, choices = like.shape[:-1], list(spec.action.choices)
-    lottery = 1 + torch.rand(*leading, sum(choices), device=like.device)
-    lottery = lottery if mask is None else lottery * mask
-    branches = lottery.split(choices, -1) if choices else ()
-    indices = [branch.argmax(-1, keepdim=True) for branch in branches]
-    values = 2 * torch.rand(*leading, spec.action.dimensions, device=like.device) - 1
-    return torch.cat([*indices, values], -1).to(like.dtype)
+def random_action(spec: EnvSpec, outcome: Outcome) -> Tensor:
+    """Uniform over the legal choices, and from -1 to 1."""
+    actors, device = spec.actors(len(outcome.last)), outcome.last.device
+    choices, mask = list(spec.action.choices), outcome.observation.mask
+    parts = []
+    if choices:
+        lottery = 1 + torch.rand(*actors, sum(choices), device=device)
+        branches = (lottery if mask is None else lottery * mask).split(choices, -1)
+        parts += [branch.argmax(-1, keepdim=True) for branch in branches]
+    if spec.action.dimensions:
+        parts.append(2 * torch.rand(*actors, spec.action.dimensions, device=device) - 1)
+    return torch.cat(parts, -1)

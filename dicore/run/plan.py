@@ -12,7 +12,7 @@ from dicore.adapters.source import EnvSource, Factory
 from dicore.config import Layer, RunConfig, nest, resolve
 from dicore.errors import UsageError
 from dicore.run.recipe import Recipe
-from dicore.spec import TRAITS
+from dicore.spec import HARMLESS_TRAITS, TRAITS
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,9 @@ def _located(request: Mapping[str, Any], source: EnvSource) -> Layer:
 
 def _check_traits(recipe: Recipe, source: EnvSource) -> None:
     traits = source.spec.traits
-    if refused := traits - recipe.accepts:
+    if refused := traits - recipe.accepts - HARMLESS_TRAITS:
         problem = f"cannot take {_in_words(refused)}, which {source.name} has"
-    elif lacking := recipe.algorithm.needs - traits:
+    elif lacking := recipe.needs - traits:
         problem = f"needs {_in_words(lacking)}, which {source.name} does not have"
     else:
         return

@@ -23,6 +23,7 @@ class Recipe:
         }
         self.plugins: list[Algorithm[Any] | AddOn[Any]] = [self.algorithm, *self.add_ons.values()]
         self.accepts = frozenset.intersection(*(frozenset(p.accepts) for p in self.plugins))
+        self.needs = frozenset[str]().union(*(plugin.needs for plugin in self.plugins))
         self.reads_data = any(plugin.reads_data for plugin in self.plugins)
         self.config: type[RunConfig] = self.algorithm.config
         if self.add_ons:

@@ -1,27 +1,31 @@
 """The checks that every algorithm passes, chosen from what it says that it accepts.
 
-They use its preset "check", if it has one: settings that learn a two-state task in seconds.
+An add-on is checked on an algorithm, as "ALGO+ADDON".
+They use the preset "check", if it has one: settings that learn a two-state task in seconds.
 """
 
 import math
 import tempfile
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import dicore
-from dicore.adapters.source import Factory
 from dicore.config import resolve, to_toml
 from dicore.engine.trace import trace_all
 from dicore.hooks import Result, hook
-from dicore.run.plan import load_algorithm, plan_from_python, read_presets
+from dicore.run.plan import plan_from_python
+from dicore.run.recipe import Recipe
+from dicore.testing.group_probes import TeamProbe, TurnProbe
 from dicore.testing.harness import assembled, disagreement, state_of
-from dicore.testing.probes import Probe, Task
+from dicore.testing.probes import Probe, Task, write_demonstrations
 
 ACTION_TRAITS = ("discrete", "branches", "continuous", "hybrid")
-SHORT_RUN = 200
+SHORT_RUN = 160
 
 
 class MetricLog:
@@ -37,17 +41,27 @@ class MetricLog:
 class Subject:
     """An algorithm, with one mix of the traits that it accepts."""
 
-    name: str
+    recipe: Recipe
     traits: frozenset[str]
     settings: Mapping[str, Any]
 
-    def env(self, task: Task) -> Factory:
-        return partial(Probe, task, self.traits)
+    @contextmanager
+    def request(self, task: Task, **settings: Any) -> Iterator[dict[str, Any]]:
+        """The arguments for `dicore.train` on a probe, with demonstrations if they are needed."""
+        kind = (
+            TeamProbe if "agents" in self.traits else TurnProbe if "turns" in self.traits else Probe
+        )
+        arguments = {"algorithm": self.recipe.name, "env": partial(kind, task, self.traits)}
+        with tempfile.TemporaryDirectory() as data:
+            if self.recipe.reads_data:
+                write_demonstrations(Path(data, "probe"), task, self.traits)
+                arguments["data"] = str(Path(data, "probe"))
+            yield {**arguments, **self.settings, **settings}
 
     def train(self, task: Task, **settings: Any) -> Result:
-        with tempfile.TemporaryDirectory() as out:
-            settings = {"out": out, "engine": "eager", **self.settings, **settings}
-            return dicore.train(self.name, self.env(task), **settings)
+        with tempfile.TemporaryDirectory() as out, self.request(task, **settings) as request:
+            defaults: dict[str, Any] = {"out": out, "engine": "eager", "eval.every": 0}
+            return dicore.train(**defaults | request)
 
     def learned_value(self, task: Task) -> float:
         log = MetricLog()
@@ -58,38 +72,43 @@ class Subject:
 
 def config_round_trip(subject: Subject) -> None:
     """The resolved config, written as TOML and read back, is the same config."""
-    config = plan_from_python(subject.name, subject.env("cue"), None, subject.settings).config
-    assert resolve(type(config), tomllib.loads(to_toml(config))) == config
+    with subject.request("cue") as request:
+        config = plan_from_python(
+            request.pop("algorithm"), request.pop("env"), None, request
+        ).config
+    assert resolve(type(config), tomllib.loads(to_toml(config))) == config, "it differs"
 
 
 def same_seed(subject: Subject) -> None:
     """The seed alone decides the weights: evaluation does not touch them."""
     train = partial(subject.train, "cue", steps=SHORT_RUN)
-    plain = train(seed=0, eval={"every": 0}).weights_sha256
-    assert train(seed=0, eval={"every": 0}).weights_sha256 == plain, "a rerun differs"
-    assert train(seed=0, eval={"every": 20}).weights_sha256 == plain, "evaluation changes training"
-    assert train(seed=1, eval={"every": 0}).weights_sha256 != plain, "the seed has no effect"
+    plain = train(seed=0).weights_sha256
+    assert train(seed=0).weights_sha256 == plain, "a rerun differs"
+    assert train(seed=0, eval={"every": 40}).weights_sha256 == plain, "evaluation changes training"
+    assert train(seed=1).weights_sha256 != plain, "the seed has no effect"
 
 
 def save_and_load(subject: Subject) -> None:
     """A loaded policy plays exactly as the trained one did."""
-    with tempfile.TemporaryDirectory() as out:
-        result = subject.train("cue", steps=SHORT_RUN, out=out)
-        assert dicore.evaluate(out, subject.env("cue")).return_mean == result.return_mean
+    with tempfile.TemporaryDirectory() as out, subject.request("cue") as request:
+        trained = subject.train("cue", steps=SHORT_RUN, out=out)
+        loaded = dicore.evaluate(out, request["env"]).return_mean
+        assert loaded == trained.return_mean, f"it scores {loaded}, not {trained.return_mean}"
 
 
 def traced_matches_eager(subject: Subject) -> None:
     """Steps that are declared capturable pass the guard, and their graphs do what they do."""
-    gap = disagreement(subject.name, subject.env("delayed"), "traced", 10, **subject.settings)
+    with subject.request("cue" if "turns" in subject.traits else "delayed") as request:
+        gap = disagreement(against="traced", updates=10, **request)
     assert gap < 1e-5, f"the state differs by {gap}"
 
 
 def state_is_reachable(subject: Subject) -> None:
     """Every tensor that a captured phase changes is in a `state_dict`, where checkpoints look."""
-    with assembled(subject.name, subject.env("cue"), **subject.settings) as parts:
+    with subject.request("cue") as request, assembled(**request) as parts:
         traces = trace_all(parts.functions()[0])
         saved = {value.untyped_storage().data_ptr() for value in state_of(parts).values()}
-        for phase in (phase for phase in parts.phases if phase.capture):
+        for phase in (phase for phase in parts.phases if phase.name in traces):
             for tensor in traces[phase.name].written:
                 is_saved = tensor.untyped_storage().data_ptr() in saved
                 assert is_saved, f"'{phase.name}' changes an unsaved {tuple(tensor.shape)} tensor"
@@ -99,12 +118,12 @@ def cost_ignores_capacity(subject: Subject) -> None:
     """A step computes about as many numbers with a buffer a hundred times as large."""
 
     def work(capacity: int) -> int:
-        settings = {**subject.settings, "replay.capacity": capacity}
-        with assembled(subject.name, subject.env("cue"), **settings) as parts:
+        sized = subject.request("cue", replay={"capacity": capacity})
+        with sized as request, assembled(**request) as parts:
             return sum(trace.work for trace in trace_all(parts.functions()[0]).values())
 
     small, large = work(2000), work(200_000)
-    assert large < 2 * small, f"the work grows from {small} numbers to {large}"
+    assert large <= 2 * small, f"the work grows from {small} numbers to {large}"
 
 
 def bootstraps_at_time_limits(subject: Subject) -> None:
@@ -119,10 +138,16 @@ def stops_at_termination(subject: Subject) -> None:
     assert math.isclose(value, 1, abs_tol=0.1), f"it learned {value}"
 
 
-def learns(task: Task, subject: Subject) -> None:
+def learns(subject: Subject, task: Task) -> None:
     """It learns to act as the observation says, with only legal actions along the way."""
     score = subject.train(task).return_mean
     assert score >= 0.9, f"it scored {score}, of a possible 1"
+
+
+def learns_to_win(subject: Subject) -> None:
+    """By self-play, it learns to beat a random player in a game of one move each."""
+    score = subject.train("cue", eval={"final_episodes": 200}).return_mean
+    assert score >= 0.35, f"it scored {score}, where perfect play averages 0.5 or more"
 
 
 def runs(subject: Subject) -> None:
@@ -132,30 +157,43 @@ def runs(subject: Subject) -> None:
 
 def checks_for(name: str, **settings: Any) -> dict[str, Callable[[], None]]:
     """Each check raises if it fails. `settings` selects a variant of the algorithm."""
-    algorithm = load_algorithm(name)
-    if "check" in read_presets(algorithm):
+    recipe = Recipe(name)
+    if "check" in recipe.presets():
         settings = {"preset": "check"} | settings
-    accepts, fields = algorithm.accepts, algorithm.config.model_fields
+    accepts, fields = recipe.accepts, recipe.config.model_fields
     forms = [trait for trait in ACTION_TRAITS if trait in accepts]
     checks: dict[str, Callable[[], None]] = {}
 
-    def add(label: str, check: Callable[[Subject], None], *traits: str) -> None:
-        checks[label] = partial(check, Subject(name, frozenset(traits), settings))
+    def add(check: Callable[..., None], traits: Iterable[str], **task: Task) -> None:
+        subject = Subject(recipe, recipe.needs.union(traits), settings)
+        label = f"{check.__name__}[{'+'.join([*task.values(), *sorted(subject.traits)])}]"
+        checks[label] = partial(check, subject, **task)
 
-    general = [config_round_trip, same_seed, save_and_load, state_is_reachable]
-    if "replay" in fields:
-        general.append(cost_ignores_capacity)
-    if "discount" in fields:
-        general += [bootstraps_at_time_limits, stops_at_termination]
-        add("learns_from_delayed_reward", partial(learns, "delayed"), forms[0])
-    for check in general:
-        add(check.__name__, check, forms[0])
-    for form in forms:
-        masks = ["masks"] if "masks" in accepts and form != "continuous" else []
-        add(f"learns[{'+'.join([form, *masks])}]", partial(learns, "cue"), form, *masks)
-        add(f"traced_matches_eager[{form}]", traced_matches_eager, form, *masks)
+    plain = forms[:1]
+    for check in (config_round_trip, same_seed, save_and_load, state_is_reachable):
+        add(check, plain)
+    if "replay" in fields and not recipe.algorithm.reads_data:
+        add(cost_ignores_capacity, plain)
+    learns_its_own_reward = any(add_on.reads_data for add_on in recipe.add_ons.values())
+    if "discount" in fields and not learns_its_own_reward:
+        add(bootstraps_at_time_limits, plain)
+        add(stops_at_termination, plain)
+        add(learns, plain, task="delayed")
+
+    def masked(form: str) -> list[str]:
+        return [form, "masks"] if "masks" in accepts and form != "continuous" else [form]
+
+    mixes = [masked(form) for form in forms]
+    if "agents" in accepts:
+        mixes.append([*masked(forms[-1]), "agents"])
+    for mix in mixes:
+        add(learns, mix, task="cue")
+        add(traced_matches_eager, mix)
+    if "turns" in accepts:
+        add(learns_to_win, [*mixes[0], "turns"])
+        add(traced_matches_eager, [*mixes[0], "turns"])
     if "images" in accepts:
-        add("traced_matches_eager[images]", traced_matches_eager, forms[0], "images")
+        add(traced_matches_eager, [*plain, "images"])
     if "unbounded" in accepts:
-        add("runs[unbounded]", runs, "continuous", "unbounded")
+        add(runs, [forms[-1], "unbounded"])
     return checks

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -10,7 +9,7 @@ from torch import Tensor, fx, nn
 
 from dicore import tree
 from dicore.adapters.source import Factory
-from dicore.engine.trace import Trace, trace_all
+from dicore.engine.trace import StepFunction, Trace, trace_all
 from dicore.protocols import Metrics, Observation, Sample, Step
 from dicore.run.assembly import Assembly, assemble
 from dicore.run.loop import Loop
@@ -61,6 +60,16 @@ def make_sample(*steps: Step) -> Sample:
     return Sample(window, torch.ones_like(window.last), torch.ones(copies), torch.arange(copies))
 
 
+class OneSample:
+    """Stands in for a buffer in one update, and keeps the priorities that it is given."""
+
+    def __init__(self, sample: Sample) -> None:
+        self.sample = lambda: sample
+
+    def revise(self, key: Tensor, priority: Tensor) -> None:
+        self.priority = priority
+
+
 def disagreement(
     algorithm: str,
     env: str | Factory,
@@ -88,11 +97,8 @@ def disagreement(
 
 def traced_loop(parts: Assembly) -> Loop:
     capturable, on_host = parts.functions()
-    replays = {
-        name: partial(_replay, trace, fx.GraphModule(nn.Module(), trace.graph))
-        for name, trace in trace_all(capturable).items()
-    }
-    return parts.join({**replays, **on_host})
+    replays = {name: replayed(trace) for name, trace in trace_all(capturable).items()}
+    return parts.join(replays | on_host)
 
 
 def state_of(parts: Assembly) -> dict[str, Tensor]:
@@ -106,6 +112,11 @@ def state_of(parts: Assembly) -> dict[str, Tensor]:
     }
 
 
-def _replay(trace: Trace, module: fx.GraphModule) -> Metrics:
-    with torch.no_grad():
+def replayed(trace: Trace) -> StepFunction:
+    module = fx.GraphModule(nn.Module(), trace.graph)
+
+    @torch.no_grad()
+    def step() -> Metrics:
         return dict(zip(trace.metric_names, module(*trace.inputs), strict=True))
+
+    return step

@@ -4,7 +4,7 @@ import torch
 from gymnasium import spaces
 from torch import nn
 
-from dicore.testing import assembled, disagreement, make_sample, make_step
+from dicore.testing import OneSample, assembled, disagreement, make_sample, make_step
 
 
 class ThreeChoices(gymnasium.Env):
@@ -26,7 +26,7 @@ def target(steps, online, lagging, **settings):
         learner = parts.agent.learner
         set_outputs(learner.q, online)
         set_outputs(learner.target.network, lagging)
-        return learner.targets(make_sample(*steps)).item()
+        return learner.update(OneSample(make_sample(*steps)))["target"].item()
 
 
 @pytest.mark.parametrize(
@@ -52,25 +52,18 @@ def test_a_double_target_values_the_trained_networks_choice(double, expected):
 def test_a_dueling_head_centres_the_advantages():
     with assembled("dqn", ThreeChoices, dueling=True) as parts:
         set_outputs(parts.agent.learner.q, [10, 1, 2, 6])
-        values = parts.agent.learner.q(make_step().observation)
-    assert values.tolist() == [[8, 9, 13]]
+        values, _ = parts.agent.learner.q(make_step().observation, None)
+    assert values.tolist() == [[[8, 9, 13]]]
 
 
 @pytest.mark.parametrize(("huber", "loss"), [(None, 4), (1.0, 1.75)])
 def test_an_update_weights_its_loss_and_revises_priorities(huber, loss):
-    class OneSample:
-        def sample(self):
-            step = make_step(action=1, reward=6, terminated=True)
-            return make_sample(step)._replace(weight=torch.tensor([0.5]))
-
-        def revise(self, key, priority):
-            self.priority = priority.tolist()
-
-    buffer = OneSample()
+    step = make_step(action=1, reward=6, terminated=True)
+    buffer = OneSample(make_sample(step)._replace(weight=torch.tensor([0.5])))
     with assembled("dqn", ThreeChoices, dueling=False, n_step=1, huber=huber) as parts:
         set_outputs(parts.agent.learner.q, [0, 2, 0])
         assert parts.agent.learner.update(buffer)["loss"] == loss
-    assert buffer.priority == [4]
+    assert buffer.priority.tolist() == [4]
 
 
 def test_compiled_steps_agree_with_eager_ones():

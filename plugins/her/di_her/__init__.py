@@ -94,8 +94,6 @@ def wrap(agent: Agent, config: HERConfig, spec: EnvSpec, context: Context) -> Ag
         raise UsageError(
             "her goes straight after a feed-forward replay learner, such as dqn or sac."
         )
-    if not {ACHIEVED, DESIRED} <= spec.features.keys():
-        raise UsageError(f"her needs a Dict observation with '{ACHIEVED}' and '{DESIRED}'.")
     capturable = context.goals is not None and context.goals.capturable
     buffer = Hindsight(agent.buffer, config, context.goals)
     return replace(agent, buffer=buffer, capture_sampling=capturable)
@@ -105,6 +103,7 @@ ADD_ON = AddOn(
     HERConfig,
     wrap,
     accepts=frozenset(TRAITS) - {"agents", "turns"},
+    needs=frozenset({"goals"}),
     presets=Path(__file__).with_name("presets.toml"),
     defaults={"n_step": 1},  # the steps that follow were aimed at another goal
 )

@@ -1,0 +1,34 @@
+import pytest
+import torch
+
+import dicore
+from dicore.testing import assembled
+
+
+def test_the_mixer_is_monotonic_and_depends_on_the_state():
+    with assembled("qmix", "spread", copies=500) as parts:
+        values = (5 * torch.randn(500, 3)).requires_grad_()
+        team_value = parts.agent.learner.mixer(values, parts.env.outcome.observation)
+    (slopes,) = torch.autograd.grad(team_value.sum(), values)
+    assert slopes.min() >= 0
+    assert slopes.std() > 0.01
+
+
+@pytest.mark.parametrize(
+    ("terminated", "survives", "target"),
+    [([0, 0], [0, 0], 9), ([1, 1], [0, 0], 1), ([1, 0], [0, 1], 6)],
+    ids=["time limit", "all end", "one dies"],
+)
+def test_the_team_bootstraps_from_those_who_have_a_future(terminated, survives, target):
+    with assembled("qmix", "matrix:two-step", copies=1, discount=0.5) as parts:
+        parts.make_loop().cycle()
+        sample, learner = parts.agent.buffer.windows(torch.tensor([0])), parts.agent.learner
+    learner.target_mixer.network.forward = lambda values, _: values.sum(-1)
+    sample.steps.reward[:] = torch.tensor([0, 2])
+    sample.steps.terminated[:] = torch.tensor(terminated)
+    sample.steps.next_observation.alive[:] = torch.tensor(survives)
+    assert learner.targets(sample, torch.tensor([[[6.0, 10]]])).item() == target
+
+
+def test_it_solves_the_two_step_game_under_uniform_exploration():
+    assert dicore.train("qmix", "matrix:two-step", steps=16_000).return_mean == 8
