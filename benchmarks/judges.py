@@ -58,7 +58,9 @@ def tictactoe_losses(run: Path) -> str:
         return lost
 
     with seeded(0), torch.no_grad():
-        random, perfect = ([losses(seat, other) for seat in (0, 1)] for other in (_any_move, _best_move))
+        random, perfect = (
+            [losses(seat, other) for seat in (0, 1)] for other in (_any_move, _best_move)
+        )
     return f"losses as first and second: {random} to random, {perfect} to perfect"
 
 

@@ -17,7 +17,7 @@ Metrics = Mapping[str, Tensor]
 class Observation(NamedTuple):
     features: dict[str, Tensor]
     mask: Tensor | None = None  # true for legal choices, with the branches end to end
-    alive: Tensor | None = None  # [batch, agent], in a team
+    alive: Tensor | None = None  # [batch, agent], in a team; nobody is, once it is over
     state: Tensor | None = None  # [batch, size], if a team's environment has a global state
     to_play: Tensor | None = None  # [batch], where players take turns
 

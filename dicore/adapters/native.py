@@ -89,7 +89,10 @@ class NativeEnv(nn.Module):
         outcome.terminated.copy_(tree.align(terminated, reward))
         outcome.truncated.copy_(tree.align(truncated, reward))
         outcome.last.copy_(last)
-        tree.assign(outcome.reached, self._observe(state))
+        reached = self._observe(state)
+        if reached.alive is not None:
+            reached = reached._replace(alive=reached.alive & ~last[:, None])
+        tree.assign(outcome.reached, reached)
 
         fresh = simulator.initial(self.copies, state.device)
         self.state.copy_(tree.where(last, fresh, state))

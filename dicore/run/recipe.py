@@ -46,14 +46,14 @@ class Recipe:
     def presets(self) -> dict[str, Layer]:
         """Tables of settings by name. `envs` lists the environments that take one by default.
 
-        An add-on's table is for the `algorithms` that it lists, or else for all. It is laid over
-        the algorithm's table of the same name.
+        An add-on's table is laid over the algorithm's of the same name, and then its
+        sub-table `for.ALGO`, if it has one.
         """
         presets: dict[str, Layer] = {}
         for plugin in self.plugins:
             for title, table in (read_file(plugin.presets) if plugin.presets else {}).items():
-                if self.base in table.pop("algorithms", [self.base]):
-                    presets[title] = merge(presets.pop(title, {}), table)
+                own = table.pop("for", {}).get(self.base, {})
+                presets[title] = merge(presets.pop(title, {}), table, own)
         return presets
 
     def preset(self, wanted: object, env: object) -> Layer:

@@ -57,6 +57,8 @@ def episodes_end(name: str) -> None:
         for _ in range(LONGEST_EPISODE):
             _random_step(env)
             assert all(part.isfinite().all() for part in tree.tensors(env.outcome)), "not finite"
+            alive = env.outcome.reached.alive
+            assert alive is None or not alive[env.outcome.last].any(), "an agent outlives the end"
             has_ended |= env.outcome.last
             if has_ended.all():
                 return

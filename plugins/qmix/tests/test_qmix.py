@@ -1,3 +1,5 @@
+import json
+
 import pytest
 import torch
 
@@ -31,4 +33,7 @@ def test_the_team_bootstraps_from_those_who_have_a_future(terminated, survives, 
 
 
 def test_it_solves_the_two_step_game_under_uniform_exploration():
-    assert dicore.train("qmix", "matrix:two-step", steps=16_000).return_mean == 8
+    result = dicore.train("qmix", "matrix:two-step", steps=16_000)
+    assert result.return_mean == 8
+    last_update = json.loads((result.run_dir / "metrics.jsonl").read_text().splitlines()[-2])
+    assert last_update["loss"] < 1e-3, "a monotonic mixer can fit these payoffs exactly"
