@@ -4,7 +4,7 @@ import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from types import NoneType
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 import tomli_w
 import yaml
@@ -40,9 +40,12 @@ def _read_integer(value: Any) -> Any:
 Layer = dict[str, Any]
 Whole = Annotated[int, Field(ge=0, lt=2**62, strict=True), BeforeValidator(_read_integer)]
 Count = Annotated[int, Field(gt=0, lt=2**62, strict=True), BeforeValidator(_read_integer)]
+Size = Annotated[Count, Field(le=2**20)]  # of something that is held in memory
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
+
+LARGEST_CYCLE = 2**26
 
 # What other libraries call these settings: too far from ours for spelling to find them.
 CUSTOMARY_KEYS = {
@@ -74,18 +77,18 @@ class Settings(BaseModel):
         return values | {key: None for key in optional if values.get(key) == "none"}
 
     def refuse_changed(self, *keys: str, because: str) -> None:
-        """For validators: refuse settings that were changed but would have no effect."""
+        """Refuse settings that were changed but would have no effect."""
         for key in keys:
             if getattr(self, key) != type(self).model_fields[key].default:
-                raise ValueError(f"'{key}' has no effect {because}")
+                raise UsageError(f"'{key}' has no effect {because}.")
 
 
 class EvalConfig(Settings):
     every: Whole | None = None
     """Steps between evaluations. none: a tenth of the run. 0: only at the end."""
-    episodes: Count = 10
+    episodes: Size = 10
     """Episodes in each evaluation during training."""
-    final_episodes: Count = 50
+    final_episodes: Size = 50
     """Episodes behind the final score, and the default of `di eval`."""
     max_episode_steps: Count = 10_000
     """An evaluation episode that lasts this long is cut off, with a warning."""
@@ -106,9 +109,9 @@ class RunConfig(Settings):
     """Environment steps, summed over copies and rounded up to a whole cycle."""
     stop_at: float | None = None
     """Stop when an evaluation's mean return, less two standard errors, reaches this."""
-    copies: Annotated[int, Field(gt=0, le=2**20)] = 1
+    copies: Size = 1
     """Copies of the environment that are stepped together."""
-    horizon: Count = 1
+    horizon: Size = 1
     """Steps that each copy takes in a cycle, before the learner's turn."""
     workers: Whole = 0
     """Processes that step the copies. 0: this process."""
@@ -125,6 +128,14 @@ class RunConfig(Settings):
     eval: EvalConfig = EvalConfig()
     env_args: dict[str, JsonValue] = {}
     """Keyword arguments for the environment."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if not self.workers:
+            self.refuse_changed("worker_timeout", because="without workers")
+        if self.copies * self.horizon > LARGEST_CYCLE:
+            raise ValueError(f"'copies' times 'horizon' may be {LARGEST_CYCLE:,} at most")
+        return self
 
     @field_validator("env_args")
     @classmethod
@@ -240,5 +251,5 @@ def _explain(error: ValidationError, schema: type[Settings]) -> str:
         return f"Unknown setting '{key}'. {suggest(meant, known)}"
     if problem["type"] == "value_error":
         place = f" in '{key}'" if key else ""
-        return f"Bad settings{place}: {problem['ctx']['error']}."
+        return f"Bad settings{place}: {str(problem['ctx']['error']).rstrip('.')}."
     return f"Bad value {problem['input']!r} for '{key}': {problem['msg']}."

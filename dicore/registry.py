@@ -51,7 +51,7 @@ def listings() -> list[Listing]:
                 summary = str(entry.dist.metadata.json.get("summary", "")) if entry.dist else ""
                 known = Listing(entry.name, kind, distribution_of(entry), summary)
             found[kind, entry.name] = replace(known, installed=True)
-    return [found[key] for key in sorted(found)]
+    return sorted(found.values(), key=lambda row: (list(GROUPS).index(row.kind), row.name))
 
 
 def algorithms_accepting(traits: frozenset[str]) -> list[str]:

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import dicore
+from dicore import registry
 from dicore.testing import checks_for, disagreement
 from support import TINY
 
@@ -134,3 +135,11 @@ def test_the_code_in_the_guide_works(install):
     for algorithm in ("reinforce", "captured", "reinforce+clip"):
         assert dicore.train(algorithm, "guess", steps=20_000).return_mean >= 0.9
     assert disagreement("captured", "guess", "traced") == 0
+
+
+def test_the_core_names_no_algorithm():
+    names = "|".join(row.name for row in registry.catalogue() if row.kind != "env")
+    sources = Path(dicore.__file__).parent.rglob("*.py")
+    assert [
+        path.name for path in sources if re.search(rf"(?i)(\b|_)({names})\b", path.read_text())
+    ] == []

@@ -260,3 +260,14 @@ def test_a_damaged_run_says_so(name):
     Path("run", name).write_bytes(Path("run", name).read_bytes()[:50])
     with pytest.raises(dicore.UsageError, match="damaged"):
         dicore.load("run")
+
+
+def test_an_encoder_that_cannot_be_compiled_leaves_no_run_behind_and_works_eagerly():
+    class Branching(nn.Module):
+        def forward(self, values):
+            return values if values.sum() > 0 else -values
+
+    train = partial(dicore.train, "dqn", "cartpole", encoder=Branching(), out="run")
+    with pytest.raises(dicore.RunError, match=r"reads a tensor's value.*--engine eager"):
+        train(**TINY | {"engine": "compiled"})
+    assert train(**TINY).steps == 120

@@ -64,9 +64,17 @@ class EnvSource:
             return HostEnv(pool, self.spec, device)
         return HostEnv(Block(self._make, self.spec, range(copies)), self.spec, device)
 
+    @staticmethod
+    def _try_a_step(env: NativeEnv) -> None:
+        """So that arguments of the wrong type fail now, and not in the middle of a trace."""
+        action = env.spec.action
+        shape = (*env.spec.actors(env.copies), action.branches + action.dimensions)
+        env.step(torch.zeros(shape, dtype=torch.float32 if action.dimensions else torch.long))
+
     def _inspect(self, env: object) -> None:
         if isinstance(env, Simulator):
             self.simulator, self.codec = env, env.codec()
+            self._try_a_step(NativeEnv(env, 2, torch.device("cpu")))
             return
         if isinstance(env, gymnasium.vector.VectorEnv):
             with closing(VectorStepper(env)) as stepper:

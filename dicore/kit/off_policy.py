@@ -5,7 +5,7 @@ from collections.abc import Callable
 from torch import Tensor
 
 from dicore import tree
-from dicore.config import Count, Whole
+from dicore.config import Count, Size, Whole
 from dicore.kit import returns
 from dicore.kit.optim import DiscountedConfig, TargetConfig
 from dicore.kit.replay import ReplayConfig
@@ -14,13 +14,13 @@ from dicore.protocols import Buffer, Metrics, Phase, Sample
 
 
 class OffPolicyConfig(DiscountedConfig):
-    batch_size: Count = 256
+    batch_size: Size = 256
     """Windows sampled for each update."""
     updates_per_cycle: Count = 1
     """Updates after each cycle of `copies` times `horizon` steps."""
     warm_up: Whole = 1000
     """Steps of random actions before the first update."""
-    n_step: Count = 1
+    n_step: Size = 1
     """Rewards that a target sums before it bootstraps."""
     replay: ReplayConfig = ReplayConfig()
     target: TargetConfig = TargetConfig()

@@ -1,8 +1,9 @@
-"""What Q-learners share: the network, epsilon-greedy acting, and the two sides of a TD error.
+"""What Q-learners share: the network, epsilon-greedy acting, the TD error and the update.
 
 Values have an axis for the action's branches, which is of length 1 for a plain discrete action.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -10,17 +11,17 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dicore import tree
-from dicore.config import Count, Positive
+from dicore.config import Count, Positive, Size
 from dicore.kit.actions import ILLEGAL, by_branch, chosen, epsilon_greedy, masked
 from dicore.kit.off_policy import OffPolicyConfig
-from dicore.kit.optim import TargetConfig
+from dicore.kit.optim import Target, TargetConfig
 from dicore.kit.recurrent import RecurrentBody, RecurrentConfig
 from dicore.kit.replay import ReplayConfig
 from dicore.kit.returns import weighted_mean
 from dicore.kit.schedules import EpsilonConfig
 from dicore.kit.teams import present
 from dicore.plugin import Context
-from dicore.protocols import Decision, Observation, Sample
+from dicore.protocols import Buffer, Decision, Metrics, Observation, Phase, Sample
 from dicore.spec import EnvSpec
 
 RECURRENT_SEQUENCE = 8
@@ -28,12 +29,12 @@ RECURRENT_SEQUENCE = 8
 
 class QConfig(OffPolicyConfig):
     steps: Count = 200_000
-    copies: Count = 4
+    copies: Size = 4
     learning_rate: Positive = 1e-3
     anneal: bool = True
     max_grad_norm: Positive | None = 10.0
-    batch_size: Count = 128
-    n_step: Count = 3
+    batch_size: Size = 128
+    n_step: Size = 3
     network: RecurrentConfig = RecurrentConfig(hidden=(128, 128))
     replay: ReplayConfig = ReplayConfig(capacity=100_000)
     target: TargetConfig = TargetConfig(period=100, rate=1)
@@ -44,7 +45,7 @@ class QConfig(OffPolicyConfig):
     """Learn a state's value and its actions' advantages apart."""
     huber: Positive | None = None
     """Errors beyond this count linearly. none: all are squared."""
-    sequence: Count | None = None
+    sequence: Size | None = None
     """Steps of each window that are trained on. none: 8 if the network is recurrent, else 1."""
 
     @property
@@ -146,3 +147,34 @@ def td_loss(config: QConfig, sample: Sample, errors: Tensor) -> tuple[Tensor, Te
     sizes = (errors.detach().abs() * counted).transpose(0, 1).flatten(1).sum(1)
     counts = counted.transpose(0, 1).flatten(1).sum(1)
     return weighted_mean(weighted, counted), sizes / counts.clamp(min=1)
+
+
+class Update(NamedTuple):
+    loss: Tensor
+    priority: Tensor
+    metrics: Metrics
+
+
+# From the trained network, the target network and a sample. Variants of Q-learning differ here.
+Objective = Callable[[QNetwork, QNetwork, Sample], Update]
+
+
+class QLearner(nn.Module):
+    def __init__(
+        self, config: QConfig, q: QNetwork, objective: Objective, context: Context
+    ) -> None:
+        super().__init__()
+        self.config, self.q, self.objective = config, q, objective
+        self.target = Target(q, config.target)
+        self.optimiser = config.optimiser(q.parameters(), context.progress)
+
+    def phases(self) -> list[Phase]:
+        return [self.config.update_phase(self.update)]
+
+    def update(self, buffer: Buffer) -> Metrics:
+        sample = buffer.sample()
+        loss, priority, metrics = self.objective(self.q, self.target.network, sample)
+        self.optimiser.minimise(loss)
+        self.target.follow()
+        buffer.revise(sample.key, priority)
+        return {"loss": loss, **metrics}

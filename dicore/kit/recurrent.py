@@ -36,7 +36,7 @@ class Cell(nn.Module):
 
     def forward(self, input_share: Tensor, memory: Tensor) -> Tensor:
         """The next memory, whose first `size` entries are the output."""
-        memory_share = self.from_memory(memory[..., : self.size])
+        memory_share: Tensor = self.from_memory(memory[..., : self.size])
         if self.is_lstm:
             write, keep, candidate, show = (input_share + memory_share).chunk(4, -1)
             cell = keep.sigmoid() * memory[..., self.size :] + write.sigmoid() * quick_tanh(

@@ -8,10 +8,15 @@ from dicore.protocols import Observation, Sample
 from dicore.spec import EnvSpec, Feature
 
 
+def alive(observation: Observation) -> Tensor:
+    assert observation.alive is not None, "this is not a team's observation"
+    return observation.alive
+
+
 def present(sample: Sample) -> Tensor:
     """[time, batch, (agent)]: true for real steps of living agents, the only ones to train on."""
-    alive = sample.steps.observation.alive
-    return sample.valid if alive is None else alive & tree.align(sample.valid, alive)
+    living = sample.steps.observation.alive
+    return sample.valid if living is None else living & tree.align(sample.valid, living)
 
 
 def global_features(spec: EnvSpec) -> dict[str, Feature]:
@@ -28,8 +33,7 @@ def global_view(observation: Observation) -> dict[str, Tensor]:
     """The values of `global_features`, which have no agent axis."""
     if observation.state is not None:
         return {"state": observation.state}
-    assert observation.alive is not None
-    axis = observation.alive.ndim - 1
+    axis = alive(observation).ndim - 1
     return {
         f"all {name}": torch.flatten(values, axis, axis + 1)
         for name, values in observation.features.items()

@@ -18,7 +18,7 @@ from dicore.plugin import Agent, Context, Progress
 from dicore.protocols import Env, Metrics, Phase
 from dicore.run import machine
 from dicore.run.collector import Collector
-from dicore.run.loop import Loop
+from dicore.run.loop import MAIN_PHASE, Loop
 from dicore.run.plan import Plan
 from dicore.seeding import Stream, derive, preserved_rngs, seeded
 
@@ -61,8 +61,8 @@ class Assembly:
         self.stride = math.gcd(self.config.horizon, LONGEST_STRIDE) if is_one_graph else 1
         self.phases = agent.learner.phases()
         names = [phase.name for phase in self.phases]
-        if len(set(names)) < len(names):
-            raise UsageError(f"The learner's phases need distinct names, but have {names}.")
+        if len(set(names)) < len(names) or MAIN_PHASE not in names:
+            raise UsageError(f"The phases {names} need distinct names, one of them '{MAIN_PHASE}'.")
         can_capture = bool(self.functions()[0])
         self.engine = (
             machine.choose_engine(self.config, self.phases, device) if can_capture else "eager"

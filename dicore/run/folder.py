@@ -6,6 +6,7 @@ import json
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,13 @@ class RunFolder:
                     f"{self.path} already holds a run's {file.name}, which is never overwritten. "
                     "Choose another --out."
                 )
+
+    def discard_if_unused(self) -> None:
+        """A run that never got to train should not stand in the way of the next attempt."""
+        if not self.record_file.exists():
+            self.config_file.unlink(missing_ok=True)
+            with suppress(OSError):  # the folder stays if the user keeps other things in it
+                self.path.rmdir()
 
     def write_record(self, record: Mapping[str, Any]) -> None:
         text = json.dumps({"format": FORMAT, **record}, indent=2, default=str)

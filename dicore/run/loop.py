@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+from torch import Tensor
+
 from dicore.engine import StepFunction
 from dicore.protocols import Metrics, Phase
 
@@ -36,7 +38,7 @@ class Loop:
     def metrics(self) -> dict[str, float]:
         """What each phase last reported."""
         reports = self.latest.values()
-        return {name: float(value.detach()) for report in reports for name, value in report.items()}
+        return {name: _as_number(value) for report in reports for name, value in report.items()}
 
     def _run_due(self, phases: Sequence[Phase], clock: int) -> None:
         for phase in phases:
@@ -48,3 +50,8 @@ class Loop:
                 if phase.name == MAIN_PHASE:
                     self.updates += 1
                     self._run_due(self.each_update, self.updates)
+
+
+def _as_number(value: Tensor | float) -> float:
+    """Phases that are not captured may well report `loss.item()`."""
+    return float(value.detach() if isinstance(value, Tensor) else value)

@@ -54,9 +54,10 @@ def plan_from_python(
 def _located(request: Mapping[str, Any], source: EnvSource) -> Layer:
     """Paths made absolute, so that the saved config works from any folder."""
     data = request.get("data")
-    if data and (path := Path(str(data)).expanduser()).exists():
-        return {"env": source.name, "data": str(path.resolve())}
-    return {"env": source.name}
+    if data in (None, "none"):
+        return {"env": source.name}
+    path = Path(str(data)).expanduser()
+    return {"env": source.name, "data": str(path.resolve() if path.exists() else data)}
 
 
 def _check_traits(recipe: Recipe, source: EnvSource) -> None:

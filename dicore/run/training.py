@@ -58,6 +58,7 @@ def execute(
             loop = parts.make_loop(lambda: events.on_status(message="compiling"))
             result = Training(plan, parts, loop, folder, events).run()
         finally:
+            folder.discard_if_unused()
             events.on_end(result=result)
     return result
 

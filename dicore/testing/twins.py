@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 import torch
 
+from dicore.adapters.codec import ActionCodec
 from dicore.adapters.native import NativeEnv, Simulator
 
 
@@ -19,7 +20,10 @@ def assert_steps_alike(
     """Play at random, giving the simulator the original's state before each step."""
     assert simulator.observation_space == original.observation_space
     assert simulator.action_space == original.action_space
-    ours, actions = NativeEnv(simulator, 1, torch.device("cpu")), simulator.codec().actions
+    ours, actions = (
+        NativeEnv(simulator, 1, torch.device("cpu")),
+        ActionCodec(simulator.action_space),
+    )
     original.reset(seed=0)
     original.action_space.seed(0)
     for _ in range(steps):

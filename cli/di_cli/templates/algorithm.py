@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Categorical
 
-from dicore.config import Count, Fraction, Positive, RunConfig
+from dicore.config import Count, Fraction, Positive, RunConfig, Size
 from dicore.kit import returns
 from dicore.kit.networks import Body, NetworkConfig
 from dicore.kit.rollout import Rollout
@@ -17,8 +17,8 @@ from dicore.spec import EnvSpec
 
 class Config(RunConfig):
     steps: Count = 300_000
-    copies: Count = 16
-    horizon: Count = 16
+    copies: Size = 16
+    horizon: Size = 16
     discount: Fraction = 0.98
     """The weight of the next step's reward against this one's."""
     learning_rate: Positive = 3e-3

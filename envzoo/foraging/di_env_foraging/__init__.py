@@ -23,7 +23,7 @@ class Foraging(ParallelEnv):  # type: ignore[misc]
 
     def __init__(self, identifier: str) -> None:
         self.env: Any = gymnasium.make(f"lbforaging:{identifier}", disable_env_checker=True)
-        self.possible_agents = list(range(len(self.env.action_space)))
+        self.possible_agents = list(range(self.env.get_wrapper_attr("n_agents")))
 
     def observation_space(self, agent: int) -> Any:
         return self.env.observation_space[agent]

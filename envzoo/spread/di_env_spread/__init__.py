@@ -69,7 +69,7 @@ def _contact_forces(positions: Tensor) -> Tensor:
     offsets = _offsets(positions, positions)
     distances = offsets.norm(dim=-1, keepdim=True)
     overlaps = CONTACT_MARGIN * functional.softplus((DIAMETER - distances) / CONTACT_MARGIN)
-    return (CONTACT_FORCE * overlaps * offsets / distances.clamp(min=1e-9)).sum(2)
+    return torch.sum(CONTACT_FORCE * overlaps * offsets / distances.clamp(min=1e-9), 2)
 
 
 ENVIRONMENT = Environment(tasks={"": Spread})

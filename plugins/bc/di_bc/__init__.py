@@ -4,7 +4,7 @@ from pathlib import Path
 
 from torch import nn
 
-from dicore.config import Count, Positive
+from dicore.config import Count, Positive, Size
 from dicore.kit.networks import NetworkConfig
 from dicore.kit.offline import Dataset, refuse_collection_settings
 from dicore.kit.optim import GradientConfig
@@ -21,7 +21,7 @@ class BCConfig(GradientConfig):
     learning_rate: Positive = 1e-3
     anneal: bool = True
     network: NetworkConfig = NetworkConfig(hidden=(128, 128))
-    batch_size: Count = 256
+    batch_size: Size = 256
     """Steps in each update."""
 
     def model_post_init(self, context: object) -> None:

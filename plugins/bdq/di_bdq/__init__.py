@@ -5,6 +5,7 @@ the sum of the branches' sizes, not their product. Continuous dimensions are cut
 """
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -13,10 +14,18 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from dicore.kit.networks import Width, dense_layers
-from dicore.kit.optim import Target
-from dicore.kit.q_learning import QConfig, QNetwork, QPolicy, dueling_values, estimate, td_loss
+from dicore.kit.q_learning import (
+    QConfig,
+    QLearner,
+    QNetwork,
+    QPolicy,
+    Update,
+    dueling_values,
+    estimate,
+    td_loss,
+)
 from dicore.plugin import Agent, Algorithm, Context
-from dicore.protocols import Buffer, Decision, Metrics, Observation, Phase
+from dicore.protocols import Decision, Observation, Sample
 from dicore.spec import ActionSpec, EnvSpec
 
 
@@ -61,42 +70,30 @@ class BinnedPolicy(nn.Module):
         return decision._replace(action=decision.action * (2 / (self.bins - 1)) - 1)
 
 
-class BDQLearner(nn.Module):
-    def __init__(self, config: BDQConfig, q: QNetwork, context: Context) -> None:
-        super().__init__()
-        self.config, self.q = config, q
-        self.target = Target(q, config.target)
-        self.optimiser = config.optimiser(q.parameters(), context.progress)
-
-    def phases(self) -> list[Phase]:
-        return [self.config.update_phase(self.update)]
-
-    def update(self, buffer: Buffer) -> Metrics:
-        config, sample = self.config, buffer.sample()
-        if sample.steps.action.is_floating_point():
-            bins = ((sample.steps.action + 1) / 2 * (config.bins - 1)).round().long()
-            sample = sample._replace(steps=sample.steps._replace(action=bins))
-        value, best_later = estimate(config, self.q, self.target.network, sample)
-        if config.targets == "mean":
-            best_later = best_later.mean(-1, keepdim=True)
-        loss, priority = td_loss(config, sample, value - config.n_step_targets(sample, best_later))
-
-        self.optimiser.minimise(loss)
-        self.target.follow()
-        buffer.revise(sample.key, priority)
-        return {"loss": loss, "value": value.mean()}
+def objective(config: BDQConfig, online: QNetwork, lagging: QNetwork, sample: Sample) -> Update:
+    if sample.steps.action.is_floating_point():
+        bins = ((sample.steps.action + 1) / 2 * (config.bins - 1)).round().long()
+        sample = sample._replace(steps=sample.steps._replace(action=bins))
+    value, best_later = estimate(config, online, lagging, sample)
+    if config.targets == "mean":
+        best_later = best_later.mean(-1, keepdim=True)
+    loss, priority = td_loss(config, sample, value - config.n_step_targets(sample, best_later))
+    return Update(loss, priority, {"value": value.mean()})
 
 
 def build(config: BDQConfig, spec: EnvSpec, context: Context) -> Agent:
     dimensions = spec.action.dimensions
     if dimensions:
         spec = replace(spec, action=ActionSpec((config.bins,) * dimensions))
+    else:
+        config.refuse_changed("bins", because="on actions that are discrete already")
     q = QNetwork(config, spec, context)
     q.head = BranchingHead(config, q.body.size, spec.action.choices)
     chooser = QPolicy(config, q, context)
     policy = BinnedPolicy(chooser, config.bins) if dimensions else chooser
     buffer = config.replay.build(config.batch_size, context.progress, config.window)
-    return Agent(policy, buffer, BDQLearner(config, q, context), capture_acting=True)
+    learner = QLearner(config, q, partial(objective, config), context)
+    return Agent(policy, buffer, learner, capture_acting=True)
 
 
 ALGORITHM = Algorithm(

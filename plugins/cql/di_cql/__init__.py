@@ -9,7 +9,7 @@ from torch import Tensor
 
 from di_sac import SACConfig, SACLearner, SACPolicy, TwinCritics
 from dicore import tree
-from dicore.config import Count, NonNegative, Whole
+from dicore.config import Count, NonNegative, Size, Whole
 from dicore.kit.offline import Dataset, refuse_collection_settings
 from dicore.plugin import Agent, Algorithm, Context
 from dicore.protocols import Step
@@ -22,7 +22,7 @@ class CQLConfig(SACConfig):
     warm_up: Whole = 0
     conservatism: NonNegative = 5.0
     """The weight of the penalty on valuing other actions above the dataset's."""
-    proposals: Count = 10
+    proposals: Size = 10
     """Actions drawn uniformly, and as many from the policy, to estimate that penalty."""
 
     def model_post_init(self, context: object) -> None:

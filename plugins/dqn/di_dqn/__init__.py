@@ -3,40 +3,23 @@
 With double targets (van Hasselt et al., 2016) and a dueling head (Wang et al., 2016).
 """
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from torch import nn
-
 from dicore.errors import UsageError
-from dicore.kit.optim import Target
-from dicore.kit.q_learning import QConfig, QNetwork, QPolicy, estimate, td_loss
+from dicore.kit.q_learning import QConfig, QLearner, QNetwork, QPolicy, Update, estimate, td_loss
 from dicore.kit.turns import TurnReplay
 from dicore.plugin import Agent, Algorithm, Context
-from dicore.protocols import Buffer, Metrics, Phase
+from dicore.protocols import Buffer, Sample
 from dicore.spec import EnvSpec
 
 
-class DQNLearner(nn.Module):
-    def __init__(self, config: QConfig, q: QNetwork, context: Context) -> None:
-        super().__init__()
-        self.config, self.q = config, q
-        self.target = Target(q, config.target)
-        self.optimiser = config.optimiser(q.parameters(), context.progress)
-
-    def phases(self) -> list[Phase]:
-        return [self.config.update_phase(self.update)]
-
-    def update(self, buffer: Buffer) -> Metrics:
-        config, sample = self.config, buffer.sample()
-        value, best_later = estimate(config, self.q, self.target.network, sample)
-        target = config.n_step_targets(sample, best_later)
-        loss, priority = td_loss(config, sample, value - target)
-
-        self.optimiser.minimise(loss)
-        self.target.follow()
-        buffer.revise(sample.key, priority)
-        return {"loss": loss, "value": value.mean(), "target": target.mean()}
+def objective(config: QConfig, online: QNetwork, lagging: QNetwork, sample: Sample) -> Update:
+    value, best_later = estimate(config, online, lagging, sample)
+    target = config.n_step_targets(sample, best_later)
+    loss, priority = td_loss(config, sample, value - target)
+    return Update(loss, priority, {"value": value.mean(), "target": target.mean()})
 
 
 def build(config: QConfig, spec: EnvSpec, context: Context) -> Agent:
@@ -46,8 +29,8 @@ def build(config: QConfig, spec: EnvSpec, context: Context) -> Agent:
     if spec.players and (config.window > 1 or config.network.recurrent):
         raise UsageError("Where players take turns, dqn needs n_step=1 and no recurrence.")
     buffer: Buffer = TurnReplay(replay, spec.players) if spec.players else replay
-    policy, learner = QPolicy(config, q, context), DQNLearner(config, q, context)
-    return Agent(policy, buffer, learner, capture_acting=True)
+    learner = QLearner(config, q, partial(objective, config), context)
+    return Agent(QPolicy(config, q, context), buffer, learner, capture_acting=True)
 
 
 def defaults(spec: EnvSpec) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dicore import tree
-from dicore.config import Count, NonNegative, Positive, Settings
+from dicore.config import Count, NonNegative, Positive, Settings, Size
 from dicore.kit.actions import as_input
 from dicore.kit.networks import Encoder, NetworkConfig, dense_layers
 from dicore.kit.normalise import ObservationNormaliser
@@ -27,7 +27,7 @@ class GAILConfig(Settings):
     network: NetworkConfig = NetworkConfig(activation="tanh")
     learning_rate: Positive = 3e-4
     """The discriminator's."""
-    batch_size: Count = 128
+    batch_size: Size = 128
     """Steps of each kind in one of its updates."""
     every: Count = 8
     """Updates of the agent between those of the discriminator."""

@@ -2,7 +2,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from dicore.config import Count, Fraction, NonNegative, Positive, Whole
+from dicore.config import Count, Fraction, NonNegative, Positive, Size, Whole
 from dicore.kit.networks import NetworkConfig, Width
 from dicore.kit.off_policy import OffPolicyConfig
 from dicore.kit.optim import TargetConfig
@@ -11,24 +11,24 @@ from dicore.kit.replay import ReplayConfig
 
 class MuZeroConfig(OffPolicyConfig):
     steps: Count = 200_000
-    copies: Count = 32
+    copies: Size = 32
     discount: Fraction = 0.997
     learning_rate: Positive = 3e-3
     anneal: bool = True
     max_grad_norm: Positive | None = 5.0
-    batch_size: Count = 128
+    batch_size: Size = 128
     updates_per_cycle: Count = 4
     warm_up: Whole = 1000
     """Steps before the first update."""
-    n_step: Count = 10
+    n_step: Size = 10
     network: NetworkConfig = NetworkConfig(hidden=(64,))
     replay: ReplayConfig = ReplayConfig(capacity=50_000, prioritised=True)
     target: TargetConfig = TargetConfig(period=50, rate=1)
     state_size: Annotated[Width, Field(gt=1)] = 32
     """The width of the model's hidden state."""
-    unroll: Count = 5
+    unroll: Size = 5
     """Steps that the model is trained to look ahead."""
-    simulations: Count = 16
+    simulations: Size = 16
     """Nodes that each search adds to its tree."""
     temperature: Positive = 1.0
     """While exploring, an action's chance is its visits to the power of 1 / temperature."""

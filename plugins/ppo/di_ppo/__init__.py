@@ -23,6 +23,8 @@ def build(
     log_ratios: LogRatios = joint_log_ratio,
 ) -> Agent:
     """A team shares its weights. Variants change what the critic sees, or what is clipped."""
+    if not spec.action.dimensions:
+        config.refuse_changed("initial_std", because="without continuous actions")
     normalise = config.normalise_observations
     policy = StochasticPolicy(spec, config.network, context, normalise, config.initial_std)
     critic = Critic(config, spec, policy.body.size, context, central_critic)

@@ -3,23 +3,23 @@ from typing import Annotated
 
 from pydantic import Field
 
-from dicore.config import Count, Fraction, NonNegative, Positive
+from dicore.config import Count, Fraction, NonNegative, Positive, Size
 from dicore.kit.optim import DiscountedConfig
 from dicore.kit.recurrent import RecurrentConfig
 
 
 class PPOConfig(DiscountedConfig):
     steps: Count = 1_000_000
-    copies: Count = 16
-    horizon: Count = 128
+    copies: Size = 16
+    horizon: Size = 128
     discount: Fraction = 0.995
     learning_rate: Positive = 1e-3
     anneal: bool = True
     max_grad_norm: Positive | None = 0.5
     network: RecurrentConfig = RecurrentConfig(activation="tanh")
-    epochs: Count = 8
+    epochs: Size = 8
     """Passes over each rollout."""
-    batch_size: Count = 256
+    batch_size: Size = 256
     """Steps in a minibatch, at most. A rollout is dealt into minibatches of equal size."""
     trace_decay: Fraction = 0.95
     """The lambda of generalised advantage estimation."""
@@ -35,7 +35,7 @@ class PPOConfig(DiscountedConfig):
     """The first spread of continuous actions, which run from -1 to 1."""
     share_body: bool = False
     """Let the critic read the actor's features, not the observation. Always so if recurrent."""
-    sequence: Count | None = None
+    sequence: Size | None = None
     """Steps that gradients flow back through. none: up to 16 if the network is recurrent."""
     normalise_observations: bool = True
     """Standardise vectors by their running mean and spread."""

@@ -7,13 +7,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dicore import tree
-from dicore.config import Count
+from dicore.config import Count, Size
 from dicore.kit import returns
 from dicore.kit.networks import Encoder, Width
 from dicore.kit.optim import Target
 from dicore.kit.q_learning import QConfig, QNetwork, QPolicy, estimate, td_loss
 from dicore.kit.recurrent import RecurrentConfig
-from dicore.kit.teams import global_features, global_view
+from dicore.kit.teams import alive, global_features, global_view
 from dicore.plugin import Agent, Algorithm, Context
 from dicore.protocols import Buffer, Metrics, Observation, Phase, Sample
 from dicore.spec import EnvSpec
@@ -21,8 +21,8 @@ from dicore.spec import EnvSpec
 
 class TeamConfig(QConfig):
     steps: Count = 1_000_000
-    copies: Count = 16
-    batch_size: Count = 32
+    copies: Size = 16
+    batch_size: Size = 32
     network: RecurrentConfig = RecurrentConfig(hidden=(64,), recurrent="gru")
 
 
@@ -55,8 +55,8 @@ class MonotonicMixer(nn.Module):
         state = self.encoder(global_view(observation))
         weights = self.first_weights(state).abs().unflatten(-1, (values.shape[-1], -1))
         hidden = functional.elu((values[..., None] * weights).sum(-2) + self.first_bias(state))
-        team_value: Tensor = (hidden * self.last_weights(state).abs()).sum(-1)
-        return team_value + self.last_bias(state).squeeze(-1)
+        mixed = (hidden * self.last_weights(state).abs()).sum(-1)
+        return torch.add(mixed, self.last_bias(state).squeeze(-1))
 
 
 class TeamLearner(nn.Module):
@@ -75,7 +75,7 @@ class TeamLearner(nn.Module):
         config, sample = self.config, buffer.sample()
         taken, best_later = estimate(config, self.q, self.target.network, sample)
         now = tree.select(sample.steps.observation, slice(config.trained_steps))
-        value = self.mixer(taken[..., 0] * now.alive, now)
+        value = self.mixer(taken[..., 0] * alive(now), now)
         target = self.targets(sample, best_later[..., 0])
         as_one = sample.steps._replace(observation=now._replace(alive=None))
         loss, priority = td_loss(config, sample._replace(steps=as_one), value - target)
@@ -90,7 +90,7 @@ class TeamLearner(nn.Module):
     def targets(self, sample: Sample, best_later: Tensor) -> Tensor:
         config, steps = self.config, sample.steps
         # Those cut off by a time limit still have a future. The team ends when nobody has one.
-        has_future = steps.next_observation.alive | (steps.observation.alive & ~steps.terminated)
+        has_future = alive(steps.next_observation) | (alive(steps.observation) & ~steps.terminated)
         ahead = slice(config.n_step - 1, None)
         later = tree.select(steps.next_observation, ahead)
         later_value: Tensor = self.target_mixer.network(best_later * has_future[ahead], later)
