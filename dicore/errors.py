@@ -15,7 +15,8 @@ class RunError(RuntimeError):
 def suggest(word: str, candidates: Iterable[str]) -> str:
     """A sentence that names the nearest candidate, or lists them if none is near."""
     options = sorted(candidates)
-    nearest = get_close_matches(word, options, n=1, cutoff=0.5)
+    by_lower_case = {option.lower(): option for option in options}
+    nearest = get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.5)
     if nearest:
-        return f"Did you mean '{nearest[0]}'?"
+        return f"Did you mean '{by_lower_case[nearest[0]]}'?"
     return f"The choices are: {', '.join(options) or 'none'}."

@@ -231,9 +231,9 @@ def test_a_nan_in_a_native_env_is_found_too():
     class Poisoned(Pendulum):
         def step(self, state, action):
             state, reward, terminated = super().step(state, action)
-            return state, reward.index_fill(0, torch.tensor(2), torch.nan), terminated
+            return state, reward.index_fill(0, torch.tensor(1), torch.nan), terminated
 
-    with pytest.raises(dicore.RunError, match=r"Copy 2 .* NaN or infinite, at its step 1\."):
+    with pytest.raises(dicore.RunError, match=r"Copy 1 .* NaN or infinite, at its step 1\."):
         dicore.train("sac", Poisoned, **TINY)
 
 

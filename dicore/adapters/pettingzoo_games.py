@@ -142,6 +142,8 @@ class TurnGame:
 
 
 def _state_size(env: Any) -> int:
+    if type(env).state is pettingzoo.ParallelEnv.state:
+        return 0
     try:
         size = int(np.size(env.state()))
     except NotImplementedError:

@@ -21,7 +21,6 @@ OPTIONS = {
     "cpp.vec_isa_ok": True,  # trust the CPU's flags: probing them takes seconds
     "aot_inductor.precompile_headers": False,  # costs more than it saves in a single build
     "aot_inductor.compile_wrapper_opt_level": "Og",  # the wrapper only calls kernels
-    "aot_inductor.enable_line_tables": False,
     "cpp.use_decompose_tanh": True,
     "compile_threads": 1,
 }

@@ -46,8 +46,8 @@ class Recipe:
     def presets(self) -> dict[str, Layer]:
         """Tables of settings by name. `envs` lists the environments that take one by default.
 
-        An add-on's table is laid over the algorithm's of the same name, and then its
-        sub-table `for.ALGO`, if it has one.
+        A sub-table `for.ALGO` is for that algorithm alone. An add-on's table is laid over the
+        algorithm's of the same name.
         """
         presets: dict[str, Layer] = {}
         for plugin in self.plugins:
