@@ -159,6 +159,14 @@ def test_a_move_that_is_still_open_is_not_trained_on():
         assert parts.agent.learner.update(waiting)["loss"] == 0
 
 
+def test_a_move_that_is_still_open_keeps_its_priority():
+    settings = {"copies": 1, "horizon": 3, "warm_up": 0, "replay.prioritised": True}
+    with assembled("dqn", Scripted, **settings) as parts:
+        parts.make_loop().cycle()
+        priorities = parts.agent.buffer.replay.priorities.get(torch.arange(3))
+    assert (priorities == 1).tolist() == [False, True, False]
+
+
 def test_a_player_is_scored_in_each_seat():
     score = partial(
         dicore.evaluate, dicore.train("dqn", Scripted, **TINY, n_step=1).run_dir, Scripted

@@ -92,7 +92,7 @@ class ActionCodec:
     def decode(self, row: np.ndarray) -> Any:
         """The action as the environment wants it: in its units, dtype and nesting."""
         if isinstance(self.space, spaces.Discrete):
-            return int(row[0]) + int(self.space.start)  # the commonest case, ten times as fast
+            return int(row[0]) + int(self.space.start)  # a short cut for the commonest case
         values = np.minimum(np.maximum(self.offset + self.scale * row, self.low), self.high)
         parts = (
             _as_member(space, values[place])

@@ -34,7 +34,7 @@ class Episode:
 
 def write_dataset(out: Path, episodes: Iterable[Episode], codec: Codec, description: str) -> None:
     """The folder appears only when it is whole."""
-    # Imported here, as below: Minari takes a fifth of a second, and most runs do without it.
+    # Imported here, as below: most runs do without Minari, and should not wait for it.
     import minari
     from minari.dataset.minari_storage import MinariStorage
 

@@ -3,7 +3,7 @@
 import gc
 
 if __name__ == "__main__":
-    gc.disable()  # before the imports: collections take a fifth of this short life
+    gc.disable()  # before the imports: collecting only slows so short a life
 
 import os
 import runpy
@@ -77,4 +77,4 @@ def compile_job(folder: Path) -> None:
 
 if __name__ == "__main__":
     compile_job(Path(sys.argv[1]))
-    os._exit(0)  # tearing the compiler down takes half a second
+    os._exit(0)  # tearing the compiler down is slow

@@ -8,6 +8,9 @@ from dicore.kit.replay import Replay
 from dicore.protocols import Sample, Step
 
 
+LONG_AGO = -(2**62)
+
+
 class TurnReplay(nn.Module):
     """A move's transition stays open, gathering rewards, until that player's next turn or the
     end of its game. Open ones are sampled as not valid."""
@@ -49,7 +52,9 @@ class TurnReplay(nn.Module):
 
     def sample(self) -> Sample:
         sample = self.replay.sample()
-        return sample._replace(valid=sample.steps.extras["closed"])
+        closed = sample.steps.extras["closed"]
+        # An open move has no error yet. A key that looks stale keeps its priority for later.
+        return sample._replace(valid=closed, key=torch.where(closed[0], sample.key, LONG_AGO))
 
     def revise(self, key: Tensor, priority: Tensor) -> None:
         self.replay.revise(key, priority)

@@ -56,7 +56,7 @@ class Assembly:
         self.config = plan.config
         self.agent, self.env, self.device = agent, env, device
         self.collector = Collector(env, agent.policy, agent.buffer, progress)
-        # Steps in one call: a quarter of a compiled step's time goes on making the call.
+        # Steps in one call: much of a compiled step's time goes on making the call.
         is_one_graph = env.capturable and agent.capture_acting
         self.stride = math.gcd(self.config.horizon, LONGEST_STRIDE) if is_one_graph else 1
         self.phases = agent.learner.phases()
@@ -117,7 +117,7 @@ class Assembly:
     def _in_training_mode(self, phase: Phase) -> StepFunction:
         """Dropout and batch statistics are on in phases, and off everywhere else."""
         everything = modules_of(self.agent)
-        # Setting the flags directly is fifty times as fast as `train()`.
+        # Setting the flags directly is far quicker than `train()`.
         flags = [vars(module) for module in everything.train().modules() if module.training]
         everything.eval()
         buffer = self.agent.buffer

@@ -17,7 +17,7 @@ from dicore.protocols import Phase
 LARGE_NETWORK = 50_000  # trained parameters; below this, a second thread only slows a step
 MANY_COPIES = 256
 MOST_THREADS = 8
-CALLS_WORTH_COMPILING = 15_000  # a call saves about half a millisecond
+CALLS_WORTH_COMPILING = 15_000  # a call saves about a millisecond; compiling takes over 10 s
 
 
 def choose_device(config: RunConfig, parameters: int) -> torch.device:
