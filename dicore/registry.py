@@ -77,6 +77,10 @@ def find(kind: str, name: str) -> EntryPoint:
     if entries:
         return entries[0]
     known = [row.name for row in listings() if row.kind == kind]
+    for row in listings():
+        if row.name == name and name not in known:
+            usage = "di run ALGO[+ADDON] ENV"
+            raise UsageError(f"'{name}' is an {row.kind}, not an {kind}. The order is: {usage}")
     if name in known:
         raise UsageError(f"The {kind} '{name}' is not installed. Run: di install {name}")
     raise UsageError(f"Unknown {kind} '{name}'. {suggest(name, known)}")

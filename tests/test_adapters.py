@@ -233,3 +233,12 @@ def test_an_unusable_env_is_refused_with_the_cause(factory, message):
 def test_a_state_with_no_legal_action_stops_the_run():
     with pytest.raises(dicore.RunError, match=r"Copy 0 .* no legal action"):
         dicore.train("dqn", fixed(info={"action_mask": [0, 0]}), **TINY)
+
+
+def test_a_mask_that_appears_late_is_not_ignored():
+    class Late(Counter):
+        def step(self, action):
+            return *super().step(action)[:4], {"action_mask": [1, 0]}
+
+    with pytest.raises(dicore.RunError, match="though the first reset gave none"):
+        dicore.train("dqn", Late, **TINY)

@@ -140,6 +140,8 @@ class Codec:
             if isinstance(observation, Mapping):
                 mask = observation.get(MASK_KEY, mask)
             frame["mask"] = self._encode_mask(mask)
+        elif mask is not None:
+            raise ValueError("there is an action mask, though the first reset gave none")
         return frame
 
     def decode_observation(self, frame: Frame) -> Any:
