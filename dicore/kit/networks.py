@@ -17,7 +17,8 @@ from dicore.spec import Feature
 
 def quick_tanh(values: Tensor) -> Tensor:
     """Within 2e-7 of `torch.tanh`, which is several times slower on a CPU."""
-    return 2 * torch.sigmoid(2 * values) - 1
+    sigmoid = (2 * values).sigmoid_()
+    return (2 * sigmoid if sigmoid.requires_grad else sigmoid.mul_(2)).sub_(1)
 
 
 class Tanh(nn.Module):

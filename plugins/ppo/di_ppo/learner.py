@@ -94,10 +94,11 @@ class PPOLearner(nn.Module):
         if config.normalise_values:
             self.value_normaliser.update(value + advantage, counted)
         self.value_target.copy_(self.value_normaliser(value + advantage))
-        spread, centre = torch.std_mean(advantage[counted], correction=0)
+        living = ... if steps.observation.alive is None else counted  # indexing by a mask is slow
+        spread, centre = torch.std_mean(advantage[living], correction=0)
         self.advantage.copy_((advantage - centre) / (spread + 1e-8))
         self._deal()
-        return {"value": value[counted].mean()}
+        return {"value": value[living].mean()}
 
     def value(self, raw: Observation, memory: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """The value, in the units of the rewards, and the policy's next memory."""
@@ -108,12 +109,10 @@ class PPOLearner(nn.Module):
 
     def update(self, buffer: Buffer) -> Metrics:
         config, policy, rollout = self.config, self.policy, buffer.sample()
-        hand = self.deals[self.dealt]
-        self.dealt.add_(1)
-        offsets = torch.arange(config.window, device=hand.device)[:, None]
-        rows = (hand // config.copies * config.window + offsets, hand % config.copies)
-        steps, valid, advantage, value_target = tree.select(
-            (rollout.steps, rollout.valid, self.advantage, self.value_target), rows
+        rows = self._next_hand()
+        steps, valid, advantage, value_target = tree.map_tensors(
+            lambda tensor: tensor.flatten(0, 1)[rows],
+            (rollout.steps, rollout.valid, self.advantage, self.value_target),
         )
         observation = policy.normaliser(steps.observation)
         sample = rollout._replace(steps=steps._replace(observation=observation), valid=valid)
@@ -140,6 +139,16 @@ class PPOLearner(nn.Module):
         self.policy.normaliser.update(observation)
         self.critic.observe(observation)
         return {}
+
+    def _next_hand(self) -> Tensor:
+        """[window, hand]: the steps of the next minibatch, each as `time * copies + copy`."""
+        window, copies = self.config.window, self.config.copies
+        hand = self.deals[self.dealt]
+        self.dealt.add_(1)
+        if window == 1:
+            return hand
+        times = hand // copies * window + torch.arange(window, device=hand.device)[:, None]
+        return times * copies + hand % copies
 
     def _deal(self) -> None:
         for epoch in self.deals.view(self.config.epochs, -1):
