@@ -1,6 +1,6 @@
 """Record one call of a step, backward pass included, as a graph of ATen operations.
 
-`make_fx` does the same, but takes over a second where this takes some tens of milliseconds, and leaves
+`make_fx` does the same, but takes over a second where this takes a few hundredths, and leaves
 the step's writes behind. Here each write is journalled and undone.
 """
 

@@ -7,7 +7,6 @@ from dicore import tree
 from dicore.kit.replay import Replay
 from dicore.protocols import Sample, Step
 
-
 LONG_AGO = -(2**62)
 
 
