@@ -271,3 +271,9 @@ def test_an_encoder_that_cannot_be_compiled_leaves_no_run_behind_and_works_eager
     with pytest.raises(dicore.RunError, match=r"reads a tensor's value.*--engine eager"):
         train(**TINY | {"engine": "compiled"})
     assert train(**TINY).steps == 120
+
+
+def test_a_torch_that_compiles_wrongly_runs_eagerly(monkeypatch, caplog):
+    monkeypatch.setattr(torch, "__version__", "2.11.0+cu130")
+    assert dicore.train("dqn", "cartpole", **TINY | {"engine": "compiled"}).engine == "eager"
+    assert "Before 2.13, torch can compile steps wrongly" in caplog.text

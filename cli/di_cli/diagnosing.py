@@ -7,6 +7,7 @@ import psutil
 import torch
 
 from dicore import registry
+from dicore.engine import obstacle_on_cpu
 from dicore.engine.cpu import cache_folder, find_compiler
 from dicore.errors import RunError, UsageError
 
@@ -19,7 +20,7 @@ def doctor() -> None:
         **{name: version(name) for name in ("dicore", "torch", "gymnasium")},
         "machine": f"{psutil.cpu_count(logical=False)} cores, {memory / 1e9:.1f} GB free",
         "gpu": _describe_gpu(),
-        "compiler": find_compiler() or "none, so runs are eager and slower; install g++ or clang++",
+        "compiler": obstacle_on_cpu() or find_compiler(),
         "cache": f"{cache_folder()} ({cached / 1e6:.0f} MB; safe to delete)",
     }
     installed = [row for row in registry.listings() if row.installed]

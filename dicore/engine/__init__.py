@@ -9,25 +9,30 @@ from functools import cache
 
 import torch
 
-from dicore.engine import cpu, cuda
+from dicore.engine import cpu, cuda, inductor
 from dicore.engine.trace import CaptureError, StepFunction, trace_all
 
-__all__ = ["CaptureError", "StepFunction", "can_compile", "capture"]
+__all__ = ["CaptureError", "StepFunction", "can_compile", "capture", "obstacle_on_cpu"]
+
+
+def obstacle_on_cpu() -> str | None:
+    if not inductor.is_trusted():
+        return "Before 2.13, torch can compile steps wrongly. Upgrade it."
+    if cpu.find_compiler() is None:
+        return "No C++ compiler was found. Install g++ or clang++, or set CXX."
+    return None
 
 
 def can_compile(device: torch.device) -> bool:
-    if device.type == "cuda" or cpu.find_compiler() is not None:
-        return True
-    _say_there_is_no_compiler()
-    return False
+    obstacle = None if device.type == "cuda" else obstacle_on_cpu()
+    if obstacle is not None:
+        _say_once(f"{obstacle} Until then, training runs eagerly, which is slower.")
+    return obstacle is None
 
 
 @cache
-def _say_there_is_no_compiler() -> None:
-    logging.getLogger("dicore").warning(
-        "No C++ compiler was found, so training runs eagerly, which is slower. "
-        "Install g++ or clang++, or set CXX."
-    )
+def _say_once(message: str) -> None:
+    logging.getLogger("dicore").warning(message)
 
 
 def capture(

@@ -1,10 +1,12 @@
 """Compile traces with Inductor, and replay them as CUDA graphs."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
 
+from dicore.engine import inductor
 from dicore.engine.trace import StepFunction, Trace
 from dicore.protocols import Metrics
 from dicore.seeding import preserved_rngs
@@ -26,9 +28,10 @@ def build(traces: Mapping[str, Trace], on_compile: Callable[[], object]) -> dict
 
 def compile_trace(trace: Trace) -> Callable[[], list[Tensor]]:
     module = fx.GraphModule(nn.Module(), trace.graph)
-    compiled = torch.compile(
-        module, fullgraph=True, dynamic=False, options={"fallback_random": True}
-    )
+    compiled: Callable[..., list[Tensor]] = module
+    if inductor.is_trusted():
+        options: dict[str, Any] = {"fallback_random": True}
+        compiled = torch.compile(module, fullgraph=True, dynamic=False, options=options)
     return lambda: list(compiled(*trace.inputs))
 
 

@@ -86,7 +86,7 @@ def disagreement(
         choice = "compiled" if engine == "compiled" else "eager"
         with assembled(algorithm, env, engine=choice, **settings) as parts:
             loop = traced_loop(parts) if engine == "traced" else parts.make_loop()
-            assert parts.engine == choice, "there is no compiler"
+            assert parts.engine == choice, "this machine cannot compile"
             while loop.updates < updates:
                 loop.cycle()
             states.append(state_of(parts))
