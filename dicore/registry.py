@@ -76,13 +76,14 @@ def find(kind: str, name: str) -> EntryPoint:
         raise UsageError(f"{owners} both provide the {kind} '{name}'. Uninstall one of them.")
     if entries:
         return entries[0]
-    known = [row.name for row in listings() if row.kind == kind]
-    for row in listings():
-        if row.name == name and name not in known:
-            usage = "di run ALGO[+ADDON] ENV"
-            raise UsageError(f"'{name}' is an {row.kind}, not an {kind}. The order is: {usage}")
+    rows = listings()
+    known = [row.name for row in rows if row.kind == kind]
     if name in known:
         raise UsageError(f"The {kind} '{name}' is not installed. Run: di install {name}")
+    for row in rows:
+        if row.name == name:
+            usage = "di run ALGO[+ADDON] ENV"
+            raise UsageError(f"'{name}' is an {row.kind}, not an {kind}. The order is: {usage}")
     raise UsageError(f"Unknown {kind} '{name}'. {suggest(name, known)}")
 
 
@@ -107,9 +108,10 @@ def _unmet_core_requirement(entry: EntryPoint) -> str | None:
     """A plugin states the API that it was written for in its requirement on the core."""
     from packaging.requirements import Requirement  # not at the top: listing does without it
 
+    installed = version(CORE)
     for requirement in map(Requirement, entry.dist.requires or [] if entry.dist else []):
         applies = requirement.marker is None or requirement.marker.evaluate({"extra": ""})
-        is_met = requirement.specifier.contains(version(CORE), prereleases=True)
+        is_met = requirement.specifier.contains(installed, prereleases=True)
         if requirement.name == CORE and applies and not is_met:
             return f"{CORE}{requirement.specifier}"
     return None
