@@ -26,6 +26,21 @@ def test_burn_in_runs_on_from_the_stored_memory(time, memory):
     assert window.steps.observation.features["observation"][0, 0, 1] * 6 == pytest.approx(time)
 
 
+def test_an_update_replays_the_steps_before_its_window():
+    def loss(lead_observation):
+        with assembled("r2d2", "memory", **SETTINGS, burn_in=2) as parts:
+            sample = window_at(parts, 3)
+            assert sample.valid[:, 0].tolist() == [True] * 5  # two of lead, three of window
+            sample.steps.observation.features["observation"][:2] = lead_observation
+            # Only the observations of the lead may matter, through the memory that they leave.
+            sample.steps.reward[:2] = torch.nan
+            return parts.agent.learner.update(OneSample(sample))["loss"]
+
+    plain, changed = loss(0), loss(5)
+    assert plain.isfinite()
+    assert plain != changed
+
+
 def test_targets_are_rescaled_and_priorities_mix_the_worst_error_with_the_mean():
     with assembled("r2d2", "memory", **SETTINGS, burn_in=0, n_step=1, discount=0.5) as parts:
         sample, learner = window_at(parts, 0), parts.agent.learner
